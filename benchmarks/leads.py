@@ -14,7 +14,7 @@ VARIANTS = {
     "tuned": [],
     "untuned": ["tuning=off", "tuning.pin_fp16=on"],
     "no-merge": ["tuning.merge_siblings=off"],
-    "no-split": ["tuning.split_slices=off"],
+    "split": ["tuning.split_slices=on"],
     "no-fold": ["tuning.fold_stem=off"],
     "no-fold-fp32-input": ["tuning.fold_stem=off", "tuning.half_input=off"],
     "no-channels-last": ["tuning.channels_last=off"],

@@ -142,7 +142,7 @@ def optimise(bound: Model, backend: Backend) -> Graph:
     if backend.version is not None or int8:  # these decide which tensors share a scale
         if tuning.merge_siblings:
             graph = passes.merge_siblings(graph)
-        if tuning.split_slices:
+        if tuning.split_slices or (int8 and tuning.split_slices is None):
             graph = passes.split_slices(graph)
     if from_letterbox and tuning.fold_stem:
         graph = passes.fold_stem(graph)

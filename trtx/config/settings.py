@@ -76,7 +76,7 @@ class Tuning(Record):
     """Rewrites that make a TensorRT engine faster. Only in INT8 can they change its results."""
 
     merge_siblings: bool = True
-    split_slices: bool = True
+    split_slices: bool | None = None  # only in INT8
     fold_stem: bool = True
     half_input: bool = True
     channels_last: bool = True

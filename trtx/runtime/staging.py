@@ -16,7 +16,6 @@ from trtx.vision.placement import Placement
 _GEOMETRY = struct.Struct("<4d7i4f")
 _FRAME = struct.Struct(f"<Q3q{_GEOMETRY.size}s2f4x")
 _BLANK = _FRAME.pack(0, 0, 0, 0, b"", float("inf"), 0)  # all padding, and nothing passes
-PIECE = 1 << 18  # bytes of a lone frame that are copied before their upload starts
 
 
 @dataclass(frozen=True)
@@ -45,20 +44,20 @@ def _sampling(p: Placement, skip_rows: bool) -> _Sampling:
     return _Sampling(None, geometry(0), geometry(0))
 
 
-def _copy(frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray, part: slice = slice(None)) -> None:
+def _copy(frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray) -> None:
     if rows is None:
-        np.copyto(target[part], frame[part])
+        np.copyto(target, frame)
     elif frame.flags.c_contiguous:
-        np.take(frame, rows[part], 0, target[part], "clip")  # "clip" copies with no buffer between
+        np.take(frame, rows, 0, target, "clip")  # "clip" copies with no buffer between
     else:  # `take` would first copy the whole frame
-        target[part] = frame[rows[part]]
+        target[...] = frame[rows]
 
 
 class Staging:
     """A pinned buffer and its twin on the device: `capacity` Frame structs, then the pixels.
 
     A batch goes up in one upload, which costs the threads that fill it least. Where a batch is one frame,
-    latency is what counts, and it goes up in pieces, each while the next is being copied.
+    latency is what counts, and CUDA takes a whole frame from where it lies sooner than it is copied here.
     """
 
     def __init__(
@@ -92,8 +91,8 @@ class Staging:
             self._allocate(self._room_for(size))
         target = self._host[self._end : self._end + size].reshape(height, width, 3)
         self._describe(self.frames + self._end, (width * 3, 3, 1), sampling.packed, settings)
-        if self._capacity == 1:
-            return partial(self._send, frame, sampling.rows, target)
+        if self._capacity == 1 and sampling.rows is None and frame.flags.c_contiguous:
+            return partial(self._send, frame)
         self._end += size
         return partial(_copy, frame, sampling.rows, target)
 
@@ -108,16 +107,9 @@ class Staging:
         _FRAME.pack_into(self._host.data, offset, pointer, *strides, geometry, settings.conf, settings.iou)
         self._count += 1
 
-    def _send(self, frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray) -> None:
-        pitch = target.shape[1] * 3
-        step = -(-len(target) // -(-target.nbytes // PIECE))
+    def _send(self, frame: np.ndarray) -> None:
         with self._driver.current():
-            if rows is None and frame.flags.c_contiguous:  # CUDA takes it from where it lies sooner
-                self._driver.upload(self.frames + self._start, frame, self._stream)
-                return
-            for first in range(0, len(target), step):
-                _copy(frame, rows, target, part := slice(first, first + step))
-                self._driver.upload(self.frames + self._start + first * pitch, target[part], self._stream)
+            self._driver.upload(self.frames + self._start, frame, self._stream)
 
     def _wait(self, stream: int | None) -> None:
         if stream is not None:
