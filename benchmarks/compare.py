@@ -11,16 +11,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import harness
+from benchmarks.harness import over
 from trtx import cuda, nvinfer
 
-MODELS, BATCHES, FRAMES = ("yolov5n", "yolov8n"), (1, 32), ((640, 480), (1920, 1080))
+MODELS, BATCHES = ("yolov5n", "yolov8n"), (1, 32)
 
 
 def time_tensorrtx(command: str, engine: Path, picture: np.ndarray) -> float:
@@ -47,9 +47,7 @@ def main() -> None:
     folder, level = arguments.folder, arguments.level
 
     def engines(route: str, model: str, batch: int) -> list[Path]:
-        return [
-            folder / f"{route}-{model}-b{batch}-l{level}-{build}.engine" for build in range(arguments.builds)
-        ]
+        return harness.engines(folder, route, model, batch, level, arguments.builds)
 
     commands = {}
     for model in MODELS:
@@ -62,9 +60,6 @@ def main() -> None:
     if not arguments.no_build:
         harness.build_missing(commands)
 
-    def over(paths: list[Path], timer: Callable[[Path], float]) -> list[float]:
-        return sorted(round(timer(path), 4) for path in paths if path.exists())
-
     def report(case: str, ours: list[float], peer: str, theirs: list[float]) -> None:
         gain = round(statistics.median(theirs) / statistics.median(ours), 2) if ours and theirs else None
         print(
@@ -74,7 +69,7 @@ def main() -> None:
 
     print(json.dumps({"gpu": cuda.open_driver().gpu, "tensorrt": str(nvinfer.version()), "level": level}))
     peers = sorted(folder.glob(f"tensorrtx-l{level}-*.engine")) if arguments.tensorrtx else []
-    for width, height in FRAMES:
+    for width, height in harness.FRAMES:
         picture = harness.frame(arguments.image, width, height)
         ours = over(engines("trtx", "yolov5n", 1), partial(harness.frame_to_boxes, picture=picture))
         theirs = over(peers, partial(time_tensorrtx, arguments.tensorrtx, picture=picture))

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,11 +21,21 @@ from trtx.runtime import layout
 from trtx.runtime.plan import Context, Plan
 
 RUNS = 500
+FRAMES = ((640, 480), (1920, 1080))
 
 
 def trtx_build(model: str, weights: Path, engine: Path, level: int, *flags: str) -> list[object]:
     options = ["--weights", weights / f"{model}.wts", "-o", engine, "--opt-level", level, *flags]
     return [sys.executable, "-m", "trtx", "build", model, *options]
+
+
+def engines(folder: Path, route: str, model: str, batch: int, level: int, builds: int) -> list[Path]:
+    return [folder / f"{route}-{model}-b{batch}-l{level}-{build}.engine" for build in range(builds)]
+
+
+def over(paths: Sequence[Path], timer: Callable[[Path], float]) -> list[float]:
+    """The time of each engine that was built, from the least."""
+    return sorted(round(timer(path), 4) for path in paths if path.exists())
 
 
 def build_missing(commands: Mapping[Path, Sequence[object]]) -> None:

@@ -1,17 +1,19 @@
-"""What each rewrite is worth: the tuned engine, and the same with one setting changed.
+"""What each rewrite is worth: trtx's default engine, and the same with one setting changed.
 
-FOLDER holds MODEL.wts. Engines are kept there and built only if missing. Level 1 with a warm timing cache
-gives every variant the same kernels for the layers that they share, so that small differences show.
+FOLDER holds MODEL.wts and, for INT8, images in calibration/. Engines are kept there and built only if
+missing. Level 1 with a warm timing cache gives every variant the same kernels for the layers that they share,
+so that small differences show.
 """
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 
 from benchmarks import harness
 
 VARIANTS = {
-    "tuned": [],
+    "trtx": [],
     "untuned": ["tuning=off", "tuning.pin_fp16=on"],
     "no-merge": ["tuning.merge_siblings=off"],
     "split": ["tuning.split_slices=on"],
@@ -23,6 +25,8 @@ VARIANTS = {
     "aux-3": ["tuning.aux_streams=3"],
     "aux-7": ["tuning.aux_streams=7"],
     "aux-7-no-merge": ["tuning.aux_streams=7", "tuning.merge_siblings=off"],
+    "all-rows": ["preprocess.skip_rows=off"],
+    "int8": ["precision=int8", "calibration={folder}/calibration"],
     "decode-layers": ["decode=layers"],
 }
 
@@ -33,19 +37,27 @@ def main() -> None:
     parser.add_argument("image", type=Path)
     parser.add_argument("cases", nargs="+", metavar="MODEL:VARIANT", help=f"variants: {', '.join(VARIANTS)}")
     parser.add_argument("--level", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--builds", type=int, default=1)
+    parser.add_argument("--no-build", action="store_true", help="time only the engines that are there")
     arguments = parser.parse_args()
-    commands = {}
-    for model, variant in (case.split(":") for case in arguments.cases):
-        path = arguments.folder / f"{model}-{variant}-l{arguments.level}.engine"
-        flags = (f"--set={setting}" for setting in VARIANTS[variant])
-        commands[path] = harness.trtx_build(model, arguments.folder, path, arguments.level, *flags)
-    harness.build_missing(commands)
-    picture = harness.frame(arguments.image, 640, 480)
-    for path in filter(Path.exists, commands):
-        figures = {"engine": harness.engine_alone(path), "frame": harness.frame_to_boxes(path, picture)}
-        print(
-            json.dumps({"case": path.stem} | {name: round(ms, 4) for name, ms in figures.items()}), flush=True
-        )
+    folder, level, batch = arguments.folder, arguments.level, arguments.batch
+    cases, commands = {}, {}
+    for case in arguments.cases:
+        model, variant = case.split(":")
+        cases[case] = harness.engines(folder, variant, model, batch, level, arguments.builds)
+        settings = [f"batch={batch}", *VARIANTS[variant]]
+        flags = [f"--set={setting.format(folder=folder)}" for setting in settings]
+        commands |= {path: harness.trtx_build(model, folder, path, level, *flags) for path in cases[case]}
+    if not arguments.no_build:
+        harness.build_missing(commands)
+    timers = {"engine": harness.engine_alone}
+    for width, height in harness.FRAMES if batch == 1 else ():
+        timer = partial(harness.frame_to_boxes, picture=harness.frame(arguments.image, width, height))
+        timers |= {f"{width}x{height}": timer, f"{width}x{height} pinned": partial(timer, pinned=True)}
+    for case, paths in cases.items():
+        figures = {name: harness.over(paths, timer) for name, timer in timers.items()}
+        print(json.dumps({"case": case} | figures), flush=True)
 
 
 if __name__ == "__main__":

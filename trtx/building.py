@@ -183,8 +183,7 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
             taps=taps,
         )
         with backend.driver.current() if backend.driver else nullcontext():
-            used = _register_plugins(recipe, bound, backend)
-            plan = _build_plan(recipe, builder_settings(bound, backend, used), backend, settings.jobs)
+            plan, used = _build_plan(recipe, bound, backend)
         channels_last = {node.name for node in graph.inputs if recipe.is_channels_last(node)}
         types = {output.name: output.dtype for output in recipe.outputs}
         layers = [_layer(step.name, step.method, _sources(step), step.node) for step in recipe.steps]
@@ -221,18 +220,17 @@ def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
     return replace(engine, manifest=engine.manifest.model_copy(update=facts))
 
 
-def _build_plan(recipe: builder.Recipe, settings: builder.Settings, backend: Backend, jobs: int) -> bytes:
-    shared = (
-        jobs > 1 and settings.timing_cache is not None and settings.opt_level != 0
-    )  # level 0 times nothing
-    with parallel.filling_cache(recipe, settings, backend.device, jobs) if shared else nullcontext():
-        native = nvinfer.create_builder()  # which takes seconds
-    return builder.build_plan(recipe, settings, native)
-
-
-def builder_settings(bound: Model, backend: Backend, used: Sequence[manifest.Plugin]) -> builder.Settings:
+def _build_plan(
+    recipe: builder.Recipe, bound: Model, backend: Backend
+) -> tuple[bytes, tuple[manifest.Plugin, ...]]:
+    options = replace(builder_options(bound.config, backend), profiles=bound.profiles)
+    # The other processes start first, since compiling a plugin and starting TensorRT each take seconds.
+    with parallel.filling_cache(recipe, options, backend.device, bound.config.settings.jobs) as finish:
+        used = _register_plugins(recipe, bound, backend)
+        native = nvinfer.create_builder()
+        finish(native)
     versions = {plugin.name: plugins.registered_version(plugin.version, plugin.kind) for plugin in used}
-    return replace(builder_options(bound.config, backend), profiles=bound.profiles, plugin_versions=versions)
+    return builder.build_plan(recipe, replace(options, plugin_versions=versions), native), used
 
 
 def builder_options(loaded: config.Config, backend: Backend) -> builder.Settings:

@@ -139,7 +139,7 @@ def test_shared_sizes_and_casts_are_not_drawn_as_edges(rtx):
         "d: slice(b, stop=2)",
         "y: c + d",
     )
-    built = written([4, 8, 8], *lines, precision="fp16", batch="1:2:4", tuning={"split_slices": False})
+    built = written([4, 8, 8], *lines, precision="fp16", batch="1:2:4")
     drawn = drawing._graph(make_engine(built, built.graph, rtx).manifest.layers)
     halved = drawing._graph(make_engine(built, optimise(built, rtx), rtx).manifest.layers)
     expected = {node.name: node.inputs for node in built.graph.nodes}

@@ -79,6 +79,12 @@ def test_tuning_off_leaves_the_netdefs_own_layers():
     assert graph.inputs[0].dtype == "float32"
 
 
+@pytest.mark.parametrize(("tuning", "slices"), [({}, 2), ({"split_slices": True}, 0)])
+def test_fp16_splits_c2f_only_on_request(tuning, slices):
+    built = case("C2f", precision="fp16", tuning=tuning)
+    assert count(optimise(built, Backend(nvinfer.Version(False, "8.6.0"))), ops.Slice) == slices
+
+
 def test_decoding_stays_in_fp32_either_way():
     graph = passes.to_half(case("DflHead").graph)
     assert [type(node.op) for node in graph.nodes if node.dtype == "float32"] == [ops.Input, YoloDecode]

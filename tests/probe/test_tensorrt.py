@@ -46,6 +46,18 @@ def test_real_yolov5n_in_fp16_is_not_blamed(tensorrt, real, data):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    "tuning", ["on", "off", {"merge_siblings": False, "split_slices": True, "aux_streams": 7}], ids=str
+)
+def test_no_tuning_is_blamed(tuning, tensorrt, twin):
+    config = twin.config(("cat(left, right)", "cat(chunk(left, n=2), right)"))
+    report = trtx.compare(config, "noise", tuning=tuning)
+    print(report)
+    assert {each.kind for each in report.comparisons} >= {"engine", "untapped"}
+    assert report.first_divergence is None
+
+
+@pytest.mark.gpu
 def test_a_wrong_engine_is_narrowed_to_its_layer(tensorrt, twin, monkeypatch):
     lowered = engines.make_engine
 
