@@ -70,7 +70,9 @@ def test_a_build_that_fails_stops_its_processes(filling):
 
 @pytest.mark.gpu
 def test_a_build_with_jobs_gives_the_same_network(tensorrt, tmp_path, caplog):
-    built = case("ResBlock", precision="fp32", batch=2, opt_level=1, jobs=2, timing_cache=tmp_path / "cache")
+    built = case(
+        "ResBlock", precision="fp32", batch="1:2:4", opt_level=1, jobs=2, timing_cache=tmp_path / "cache"
+    )
     engine, inputs = make_engine(built, optimise(built, tensorrt), tensorrt), noise(built)
     assert "not timed ahead" not in caplog.text
     assert_close(trtx.load(engine).infer(inputs)["y"], reference.run(built.graph, inputs)["y"], 5e-3)

@@ -28,7 +28,7 @@ def parts(graph: Graph) -> list[Graph]:
 
 
 def _likeness(node: Node, graph: Graph) -> object:
-    """All that a layer's timing depends on, which leaves out its name and its weights."""
+    """A layer less its name and its weights, on which no timing depends."""
     settings = (getattr(node.op, field.name) for field in fields(node.op))
     unnamed = tuple(value.shape if isinstance(value, Parameter) else value for value in settings)
     return type(node.op), unnamed, node.dtype, tuple(graph.by_name[name].shape for name in node.inputs)
