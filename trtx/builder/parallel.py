@@ -64,9 +64,9 @@ def filling_cache(
     with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
         folder = Path(temporary)
         work = _Work(parts(recipe.graph), recipe.pin_half, settings, device, folder)
-        (folder / "work").write_bytes(pickle.dumps(work))
+        (job := folder / "work").write_bytes(pickle.dumps(work))
         # Not multiprocessing, whose children would run the user's own script again.
-        command = [sys.executable, "-c", f"import {__name__} as worker; worker.main()", folder / "work"]
+        command = [sys.executable, "-c", f"import {__name__} as worker; worker.main()", str(job)]
         helpers = {}
         for number in range(min(jobs, len(work.parts)) - 1):
             output = folder / f"{number}.log"
