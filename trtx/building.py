@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trtx import builder, calibration, config, cuda, files, manifest, model, nvinfer, passes, plugins
-from trtx.builder import parallel, timing_cache
+from trtx.builder import timing_cache
 from trtx.builder.lowering import with_unknowns
 from trtx.builder.recipe import Step, Tensor
 from trtx.errors import TrtxError
@@ -183,7 +183,8 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
             taps=taps,
         )
         with backend.driver.current() if backend.driver else nullcontext():
-            plan, used = _build_plan(recipe, bound, backend)
+            used = _register_plugins(recipe, bound, backend)
+            plan = builder.build_plan(recipe, _builder_settings(bound, backend, used))
         channels_last = {node.name for node in graph.inputs if recipe.is_channels_last(node)}
         types = {output.name: output.dtype for output in recipe.outputs}
         layers = [_layer(step.name, step.method, _sources(step), step.node) for step in recipe.steps]
@@ -220,17 +221,9 @@ def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
     return replace(engine, manifest=engine.manifest.model_copy(update=facts))
 
 
-def _build_plan(
-    recipe: builder.Recipe, bound: Model, backend: Backend
-) -> tuple[bytes, tuple[manifest.Plugin, ...]]:
-    options = replace(builder_options(bound.config, backend), profiles=bound.profiles)
-    # The other processes start first, since compiling a plugin and starting TensorRT each take seconds.
-    with parallel.filling_cache(recipe, options, backend.device, bound.config.settings.jobs) as finish:
-        used = _register_plugins(recipe, bound, backend)
-        native = nvinfer.create_builder()
-        finish(native)
+def _builder_settings(bound: Model, backend: Backend, used: Sequence[manifest.Plugin]) -> builder.Settings:
     versions = {plugin.name: plugins.registered_version(plugin.version, plugin.kind) for plugin in used}
-    return builder.build_plan(recipe, replace(options, plugin_versions=versions), native), used
+    return replace(builder_options(bound.config, backend), profiles=bound.profiles, plugin_versions=versions)
 
 
 def builder_options(loaded: config.Config, backend: Backend) -> builder.Settings:

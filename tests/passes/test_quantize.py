@@ -8,7 +8,6 @@ import trtx
 from tests.engines import real_engine
 from tests.primitives import noise, written
 from trtx import builder, config, inspection, model, nvinfer, passes, reference
-from trtx.builder.parts import parts
 from trtx.building import Backend, make_engine, optimise
 from trtx.errors import TrtxError
 from trtx.graph import ops
@@ -29,8 +28,8 @@ NETWORKS = {
 each_network = pytest.mark.parametrize("name", NETWORKS)
 
 
-def network(name, **settings):
-    return written([32, 16, 16], *NETWORKS[name], precision="int8", batch=2, **settings)
+def network(name):
+    return written([32, 16, 16], *NETWORKS[name], precision="int8", batch=2)
 
 
 def quantized(built, keep=(), percentile=100, inputs=None):
@@ -163,14 +162,6 @@ def test_rtx_builds_it(name, rtx):
     assert make_engine(built, quantized(built), rtx).plan
 
 
-@each_network
-def test_rtx_builds_its_parts_in_int8(name, rtx):
-    for part in parts(quantized(network(name))):
-        assert all(part[node.inputs[0]].dtype == "int8" for node in convolutions(part))
-        recipe = builder.lower(part, rtx.version, taps=part.outputs)
-        assert builder.build_plan(recipe, builder.Settings(targets=rtx.targets))
-
-
 @pytest.mark.parametrize("number", ["8.6.0", "11.1"])
 def test_weights_and_inputs_each_get_a_q_and_a_dq(number):
     version = nvinfer.Version(False, number)
@@ -181,9 +172,9 @@ def test_weights_and_inputs_each_get_a_q_and_a_dq(number):
             assert len(tensor.step.arguments) == (3 if version.strongly_typed else 2)
 
 
-def check_against_the_simulation(name, backend, **settings):
+def check_against_the_simulation(name, backend):
     """Heavy clipping sets INT8 far from FP32, so that an engine which ignored its scales would fail."""
-    built = network(name, **settings)
+    built = network(name)
     graph, inputs = quantized(built, percentile=90), noise(built)
     engine = make_engine(built, graph, backend)
     actual, simulated = trtx.load(engine).infer(inputs), reference.run(graph, inputs)
@@ -220,12 +211,6 @@ def test_tensorrt_is_the_simulation_and_convolves_in_int8(name, with_int8):
     engine, names = check_against_the_simulation(name, with_int8)
     if not with_int8.version.strongly_typed:  # the others compile it whole, to kernels with opaque names
         assert set(names) <= reading_int8(engine)
-
-
-@pytest.mark.gpu
-def test_a_build_with_jobs_is_the_simulation(with_int8, tmp_path, caplog):
-    check_against_the_simulation("C2f", with_int8, opt_level=1, jobs=3, timing_cache=tmp_path / "cache")
-    assert "not timed ahead" not in caplog.text
 
 
 @pytest.mark.gpu

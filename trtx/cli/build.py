@@ -20,7 +20,6 @@ _KEYS = (
     "outputs",
     "cut",
     "opt_level",
-    "jobs",
     "workspace",
     "timing_cache",
 )
@@ -54,7 +53,6 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--opt-level", metavar="N", help="0 builds soonest, 5 tries the most kernels; TensorRT's default is 3"
     )
-    add("--jobs", metavar="N", help="processes that time kernels at once, for a first build above level 0")
     add("--workspace", metavar="SIZE", help="the most that a layer may use, in MiB or with a unit")
     add("--timing-cache", metavar="FILE", help="default: one in the user's cache folder")
 

@@ -130,7 +130,6 @@ class Settings(Record):
     tensorrtx: Tensorrtx = Tensorrtx()
     opt_level: Annotated[int, Field(ge=0, le=5)] | None = None
     workspace: Annotated[ByteSize, BeforeValidator(_megabytes), AfterValidator(_within_reach)] | None = None
-    jobs: Annotated[int, Field(ge=1, le=256)] = 1
     timing_cache: str | None = None
     tuning: Annotated[Tuning, BeforeValidator(all_or_none)] = Tuning()
     preprocess: Preprocess = Preprocess()
