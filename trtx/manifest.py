@@ -21,6 +21,7 @@ from pydantic import (
 
 from trtx import files
 from trtx.errors import TrtxError
+from trtx.graph import dims
 
 FORMAT = 1
 _REBUILD = "rebuild it with `trtx build`, and keep the engine and its .json together"
@@ -210,7 +211,7 @@ class Manifest(Record):
     def image(self) -> Range:
         """The shapes of the one input that frames are turned into."""
         shapes = self.profiles[0][self.inputs[0].name]
-        if len(self.inputs) > 1 or len(shapes.max) != 4 or shapes.max[1] not in (1, 3):
+        if len(self.inputs) > 1 or not dims.is_image(shapes.max):
             raise TrtxError(
                 f"{self.model} takes no image", "give it tensors: .npy files, or `infer` in Python"
             )

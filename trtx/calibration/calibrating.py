@@ -66,7 +66,7 @@ def images_of(folder: str | Path) -> list[Path]:
 def one_at_a_time(bound: Model) -> Model:
     """The model with a batch of 1, at its usual size."""
     config, shape = bound.config, bound.graph.inputs[0].shape
-    if len(bound.graph.inputs) > 1 or len(shape) != 4 or shape[1] not in (1, 3):
+    if len(bound.graph.inputs) > 1 or not dims.is_image(shape):
         raise TrtxError(
             f"{config.name} takes no image, and INT8 is calibrated on images", "use --precision fp16"
         )

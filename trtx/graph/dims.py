@@ -112,5 +112,10 @@ def fixed(size: Dim, what: str) -> int:
     return size
 
 
+def is_image(shape: Shape) -> bool:
+    """Whether frames can be turned into it: NCHW, grey or in colour."""
+    return len(shape) == 4 and shape[1] in (1, 3)
+
+
 def show(shape: Iterable[Dim]) -> str:
     return f"[{','.join(map(str, shape))}]"

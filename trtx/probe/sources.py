@@ -116,7 +116,7 @@ def _preprocessed(bound: Model, image: Any) -> Fed:
     if not isinstance(frame, np.ndarray):
         raise TrtxError("a probe cannot read a CUDA array", "copy it to the host")
     (name, shape), *others = _shapes(bound).items()
-    if others or len(shape) != 4 or shape[1] not in (1, 3):
+    if others or not dims.is_image(shape):
         raise TrtxError(
             f"{bound.config.name} takes no image: {name} is {dims.show(shape)}",
             "give a tensor, fill:VALUE or noise:SEED",
