@@ -18,9 +18,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="yolov5n")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as in `trtx build`")
     arguments = parser.parse_args()
     engine = arguments.folder / f"cold-{arguments.model}.engine"
-    command = harness.trtx_build(arguments.model, arguments.folder, engine, 1)
+    flags = [f"--set={setting}" for setting in arguments.set]
+    command = harness.trtx_build(arguments.model, arguments.folder, engine, 1, *flags)
     with tempfile.TemporaryDirectory() as empty:
         caches = {"TRTX_CACHE": f"{empty}/trtx", "CUDA_CACHE_PATH": f"{empty}/cuda"}
         started = time.monotonic()

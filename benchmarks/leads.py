@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import harness
 
+INT8 = ["precision=int8", "calibration={folder}/calibration"]
 VARIANTS = {
     "trtx": [],
     "untuned": ["tuning=off", "tuning.pin_fp16=on"],
@@ -26,7 +27,9 @@ VARIANTS = {
     "aux-7": ["tuning.aux_streams=7"],
     "aux-7-no-merge": ["tuning.aux_streams=7", "tuning.merge_siblings=off"],
     "all-rows": ["preprocess.skip_rows=off"],
-    "int8": ["precision=int8", "calibration={folder}/calibration"],
+    "int8": INT8,
+    "int8-split": [*INT8, "tuning.split_slices=on"],
+    "int8-no-split": [*INT8, "tuning.split_slices=off"],
     "decode-layers": ["decode=layers"],
 }
 
