@@ -85,6 +85,12 @@ def test_fp16_splits_c2f_only_on_request(tuning, slices):
     assert count(optimise(built, Backend(nvinfer.Version(False, "8.6.0"))), ops.Slice) == slices
 
 
+@pytest.mark.parametrize(("tuning", "slices"), [({}, 0), ({"split_slices": False}, 16)])
+def test_int8_splits_c2f_unless_told_not_to(tuning, slices):
+    built = model.unbound(config.load("yolov8n", {"precision": "int8", "tuning": tuning}))
+    assert count(optimise(built, Backend(nvinfer.Version(False, "8.6.0"))), ops.Slice) == slices
+
+
 def test_decoding_stays_in_fp32_either_way():
     graph = passes.to_half(case("DflHead").graph)
     assert [type(node.op) for node in graph.nodes if node.dtype == "float32"] == [ops.Input, YoloDecode]
