@@ -18,7 +18,7 @@ def picture(report: Report, layer: str, side: int) -> bytes | None:
     tensor = report.tensors[layer]
     if tensor.ndim != 4:
         return None
-    if isinstance(report.model.graph[layer].op, ops.Input) and tensor.shape[1] in (1, 3):
+    if isinstance(report.model.graph[layer].op, ops.Input) and dims.is_image(tensor.shape):
         return pictures.input_picture(tensor, report.model.config.settings.preprocess)
     return pictures.feature_maps(tensor, side)
 
