@@ -4,8 +4,9 @@ import colorsys
 import itertools
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from trtx.vision.fonts import Fonts
 from trtx.vision.results import Classes, Detections, Result
 
 # Paths through COCO's 17 keypoints: the face, the arms, the trunk and the legs.
@@ -18,15 +19,17 @@ def colour(index: int) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def annotate(frame: np.ndarray, result: Result) -> Image.Image:
+def annotate(frame: np.ndarray, result: Result, fonts: Fonts | None = None) -> Image.Image:
+    """Draws on a copy of the frame. Pass the same `fonts` for every frame of a run, so that it warns once."""
+    fonts = fonts or Fonts()
     picture = Image.fromarray(np.ascontiguousarray(frame[..., ::-1]))
     pen = ImageDraw.Draw(picture)
     line = max(1, round(sum(picture.size) / 600))
-    font = ImageFont.load_default(max(11, 6 * line))
     height = 8 * line + 4
 
-    def caption(x: float, y: float, text: str, index: int) -> None:
-        width = pen.textlength(text := " ".join(text.split()), font) + 2 * line
+    def caption(x: float, y: float, label: str, score: float, index: int) -> None:
+        name, font = fonts.for_label(label, index, max(11, 6 * line))
+        width = pen.textlength(text := f"{name} {score:.2f}", font) + 2 * line
         x, y = max(0, min(x, picture.width - width)), max(0, y)
         pen.rectangle((x, y, x + width, y + height), colour(index))
         pen.text((x + line, y + height / 2), text, "white", font, anchor="lm")
@@ -35,7 +38,7 @@ def annotate(frame: np.ndarray, result: Result) -> Image.Image:
         for row, (index, score, label) in enumerate(
             zip(result.classes, result.scores, result.labels, strict=True)
         ):
-            caption(0, row * height, f"{label} {score:.2f}", index)
+            caption(0, row * height, label, score, index)
     if isinstance(result, Detections):
         for mask, index in zip(result.each_mask(), result.classes, strict=False):
             picture.paste(colour(index), mask=Image.fromarray(mask.astype(np.uint8) * 110))
@@ -43,7 +46,7 @@ def annotate(frame: np.ndarray, result: Result) -> Image.Image:
         for corners, index, score, label in reversed(found):  # the best is drawn last, on top
             pen.line([*map(tuple, corners + corners[:2])], colour(index), line, "curve")
             x, y = min(corners, key=lambda corner: corner[::-1])
-            caption(x, y - height, f"{label} {score:.2f}", index)
+            caption(x, y - height, label, score, index)
         for points in () if result.keypoints is None else result.keypoints.tolist():
             _draw_pose(pen, points, line)
     return picture
