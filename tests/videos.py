@@ -20,14 +20,17 @@ def box(index):
     return [8 * (index % 10) + 4, 16, 8 * (index % 10) + 20, 24]
 
 
-def write(path, pictures, codec="libx264", times=None, shown=None, sound=0, **options):
+def write(path, pictures, codec="libx264", times=None, shown=None, sound=0, title=None, **options):
     """At 10 frames a second, or at `times` in milliseconds, with `sound` seconds of silence."""
     with av.open(f"file:{path}", "w", options.pop("format", None), container_options=options) as container:
         stream = container.add_stream(codec, 25 if times is None and "mpeg" in codec else 10)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if title:
+            container.metadata["title"] = stream.metadata["title"] = title
         if times:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            encoder.time_base = Fraction(1, 1000)
         if shown:
             stream.set_display_rotation(**shown)
         if sound:

@@ -14,6 +14,10 @@ from trtx.sources import Stream
 from trtx.vision import video
 from trtx.vision.video import Recording, Video
 
+pytestmark = pytest.mark.filterwarnings(
+    "error:::trtx.vision.video"
+)  # PyAV warns of what its next version removes
+
 NOISE = [models.frame(seed=seed) for seed in range(30)]
 KINDS = {
     "a.mp4": {"movflags": "faststart"},
@@ -63,6 +67,16 @@ def test_a_phone_s_video_is_turned_upright(tmp_path, degrees, hflip):
     path = videos.write(tmp_path / "a.mov", [stored] * 2, shown={"degrees": degrees, "hflip": hflip})
     for _, frame in Video(path).frames():
         np.testing.assert_array_equal(frame[..., ::-1] > 150, upright > 150)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.webm", "a.mp4"])
+def test_a_title_need_not_be_utf_8(tmp_path, name):
+    path = videos.write(tmp_path / name, NOISE[:3], title="Stra_e", **KINDS[name])
+    assert b"Stra_e" in path.read_bytes()
+    path.write_bytes(data := path.read_bytes().replace(b"Stra_e", "Stra\xdfe".encode("latin-1")))
+    assert len(list(Video(path).frames())) == 3
+    with videos.serving(lambda: [data], [("Content-Length", len(data))]) as server:
+        assert len(list(Video(Stream(f"http://{server}/{name}")).frames())) == 3
 
 
 def test_what_is_no_video(tmp_path, monkeypatch):

@@ -19,6 +19,10 @@ PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares
 _CLOCK = Fraction(1, 90_000)  # MPEG's, which every usual frame rate divides
 _AGAIN = "copy it again; the frames that could be decoded have run"
+# Before version 19, PyAV refuses a title that is not UTF-8 unless it is given this, which 19 does not take.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 class Video:
@@ -31,17 +35,18 @@ class Video:
         if self._stream is None or self._stream.codec_context is None:
             self._container.close()
             raise TrtxError("holds no video that can be decoded", "is it the right one?", place=source)
-        if self._stream.width * self._stream.height > MAX_PIXELS:
+        decoder = self._stream.codec_context
+        if decoder.width * decoder.height > MAX_PIXELS:
             self._container.close()
             raise TrtxError(f"its frames have more than {MAX_PIXELS:,} pixels", "scale it down", place=source)
         self.live = isinstance(source, Stream) and not self._container.duration
-        self._rate = self._stream.guessed_rate or Fraction(25)
+        self._rate = _fraction(self._stream.guessed_rate, 25)
         self.length = self._stream.frames or round(
             (self._container.duration or 0) / av.time_base * self._rate
         )
-        self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change
+        decoder.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change
         # With a thread a frame, FFmpeg holds frames back, and often fails to mark a damaged one.
-        self._stream.thread_type = "SLICE"
+        decoder.thread_type = "SLICE"
         self._stopped = threading.Event()
 
     def frames(self) -> Generator[tuple[Moment, np.ndarray], None, None]:
@@ -147,13 +152,14 @@ class Video:
 def _open(source: Path | Stream) -> Any:
     try:
         if isinstance(source, Path):  # the prefix keeps a name with a colon from being taken for a protocol
-            return av.open(f"file:{source}", metadata_errors="ignore")
+            return av.open(f"file:{source}", **_ANY_METADATA)
+        is_rtsp = source.address.lower().startswith("rtsp")  # over UDP, large frames arrive smeared
         return av.open(
             source.address,
             format="v4l2" if source.is_camera else None,
-            container_options={"rtsp_flags": "prefer_tcp"},  # over UDP, large frames arrive smeared
+            container_options={"rtsp_flags": "prefer_tcp"} if is_rtsp else {},
             timeout=PATIENCE,
-            metadata_errors="ignore",
+            **_ANY_METADATA,
         )
     except (av.FFmpegError, ValueError) as error:
         if isinstance(source, Stream):
@@ -162,6 +168,11 @@ def _open(source: Path | Stream) -> Any:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise TrtxError(f"cannot be read: {error.strerror}", "check the path", place=source) from None
         raise TrtxError("is not a video, or is cut short", "copy it again", place=source) from None
+
+
+def _fraction(ratio: Any, default: int) -> Fraction:
+    """PyAV 19 has a type of its own for ratios. In every version, one that is unknown is false."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(default)
 
 
 def _reason(error: Exception) -> str:
@@ -195,7 +206,8 @@ class Recording:
             self._stream = self._container.add_stream(
                 "libx264", rate, {"preset": "veryfast", "tune": "zerolatency", "colorspace": "bt470bg"}
             )
-            self._stream.codec_context.time_base = _CLOCK
+            self._encoder = self._stream.codec_context
+            self._encoder.time_base = _CLOCK
         self._duration = round(1 / rate / _CLOCK)
 
     def add(self, rgb: np.ndarray, seconds: float) -> None:
@@ -204,7 +216,7 @@ class Recording:
         if height % 2 or width % 2:  # colour is stored for 2x2 pixels
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         if self._tick < 0:
-            self._stream.height, self._stream.width = rgb.shape[:2]
+            self._encoder.height, self._encoder.width = rgb.shape[:2]
         frame = av.VideoFrame.from_ndarray(rgb, "rgb24")
         self._tick = max(self._tick + 1, round(seconds / _CLOCK))
         frame.pts, frame.time_base = self._tick, _CLOCK
