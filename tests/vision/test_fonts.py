@@ -21,7 +21,7 @@ def no_system_fonts(monkeypatch):
 
 
 def drawn(label, fonts):
-    result = Classes(np.array([7]), np.ones(1), [label])
+    result = Classes(np.array([7]), np.ones(1), [label] * 8)
     return annotate(np.zeros((20, 200, 3), np.uint8), result, fonts).tobytes()
 
 
