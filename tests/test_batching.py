@@ -2,9 +2,11 @@ import asyncio
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import trtx
 from tests import models
@@ -142,3 +144,76 @@ def test_futures_are_awaitable(predictor, frames):
     with predictor.queue() as batches:
         for result, frame in zip(asyncio.run(gather(batches)), frames, strict=False):
             assert_same(result, predictor(frame))
+
+
+@pytest.mark.parametrize(("streams", "buffers"), [(1, 1), (2, 2)])
+def test_callbacks_may_commit_more_than_the_queue_holds_and_wait(predictor, frames, gate, streams, buffers):
+    batches, counts = predictor.queue(streams=streams, buffers=buffers), queue.SimpleQueue()
+
+    def crop(_):
+        counts.put([len(future.result(20)) for future in batches.commits(frames * 2, timeout=20)])
+
+    for index in range(streams):
+        batches.commit(frames[index]).add_done_callback(crop)
+    gate.opened.set()
+    expected = [len(predictor(frame)) for frame in frames] * 2
+    assert [counts.get(timeout=30) for _ in range(streams)] == [expected] * streams
+    batches.close()
+
+
+def test_slow_callbacks_hold_producers_back_and_closing_waits_for_them(predictor, frames, gate):
+    release, called = threading.Event(), []
+    with predictor.queue(streams=1, buffers=1) as batches:
+        committed = 0
+        with pytest.raises(queue.Full):
+            while committed < 10:
+                gate.opened.clear()
+                future = batches.commit(frames[0], timeout=0.2)
+                future.add_done_callback(lambda _: called.append(release.wait(20)))
+                committed += 1
+                gate.opened.set()
+                future.result(20)
+        release.set()
+    assert called == [True] * committed
+
+
+def test_a_callback_may_fail_or_close_the_queue(predictor, frames, gate, caplog):
+    with predictor.queue(streams=1) as batches:
+        future = batches.commit(frames[0])
+        future.add_done_callback(lambda _: 1 / 0)
+        future.add_done_callback(lambda _: batches.close())
+        gate.opened.set()
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.zeros((9, 9, 3), np.uint8),
+        np.zeros((9, 9), np.uint8),
+        "a.jpg",
+        Path("a.jpg"),
+        Image.new("L", (9, 9)),
+    ],
+    ids=["colour", "grey", "text", "path", "pil"],
+)
+def test_one_image_is_not_several(predictor, image):
+    with predictor.queue() as batches:
+        for call in (predictor.batch, batches.commits):
+            with pytest.raises(trtx.TrtxError, match=r"(?s)one image.*put it in a list"):
+                call(image)
+
+
+def test_stacked_images_are_several(predictor, frames):
+    stack = np.stack([frames[0]] * 2)
+    assert len(predictor.batch(stack)) == len(predictor.batch(stack[..., 0])) == 2
+
+
+def test_a_truncated_pil_image_fails_only_its_own_future(predictor, frames, tmp_path):
+    Image.fromarray(frames[0]).save(path := tmp_path / "cut.jpg")
+    path.write_bytes(path.read_bytes()[:-500])
+    with predictor.queue() as batches, Image.open(path) as cut:
+        bad, good = batches.commits([cut, frames[0]])
+    with pytest.raises(trtx.TrtxError, match=r"cut\.jpg.*cut short"):
+        bad.result()
+    assert_same(good.result(), predictor(frames[0]))

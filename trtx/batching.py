@@ -2,12 +2,14 @@
 
 Producers copy their frames straight into an open lane's pinned buffer. A worker takes that lane as soon as
 it is free, with however many frames it holds, so batches grow only while the GPU is behind.
+Futures' callbacks run on threads of their own, since one that commits may wait for a worker to make room.
 """
 
 from __future__ import annotations
 
 import asyncio
 import atexit
+import logging
 import queue
 import threading
 import time
@@ -15,17 +17,30 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent import futures
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from trtx.errors import TrtxError
 from trtx.manifest import Postprocess
 from trtx.vision.backend import Backend, Lane
-from trtx.vision.frames import Frame, as_frame
+from trtx.vision.frames import Frame, as_frame, check_several
 from trtx.vision.results import Result
+
+log = logging.getLogger(__name__)
 
 
 class QueueFullError(TrtxError, queue.Full):
     """Every buffer was taken for longer than the caller would wait."""
+
+
+class _Worker(threading.Thread):
+    """Runs batches, and none of the user's code."""
+
+    callbacks: list[Callable[[], object]]  # those that its latest batch has made due
+
+
+class _CallbackThread(threading.Thread):
+    """Runs the callbacks that workers hand over."""
 
 
 class Future(futures.Future[Result]):
@@ -33,6 +48,16 @@ class Future(futures.Future[Result]):
 
     def __await__(self) -> Generator[Any, None, Result]:
         return asyncio.wrap_future(self).__await__()
+
+    def add_done_callback(self, fn: Callable[[futures.Future[Result]], object]) -> None:
+        super().add_done_callback(partial(_call_or_defer, fn))
+
+
+def _call_or_defer(callback: Callable[[Any], object], future: futures.Future[Result]) -> None:
+    if isinstance(thread := threading.current_thread(), _Worker):
+        thread.callbacks.append(partial(callback, future))
+    else:
+        callback(future)
 
 
 @dataclass
@@ -59,11 +84,15 @@ class Queue:
         self._closed = False
         self._lock = threading.Lock()
         self._has_room, self._has_work = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._workers = [
-            threading.Thread(target=self._work, name="trtx", daemon=True) for _ in range(streams)
+        self._callbacks: deque[list[Callable[[], object]]] = deque()  # a list for each finished batch
+        self._has_callbacks = threading.Condition(self._lock)
+        self._buffers, self._working = buffers, streams
+        self._threads = [
+            kind(target=target, name="trtx", daemon=True)
+            for kind, target in [(_Worker, self._work), (_CallbackThread, self._call_back)] * streams
         ]
-        for worker in self._workers:
-            worker.start()
+        for thread in self._threads:
+            thread.start()
         atexit.register(self.close)
 
     def commit(
@@ -99,6 +128,7 @@ class Queue:
 
     def commits(self, images: Iterable[Any], **options: Any) -> list[Future]:
         """`commit` for each image, with the same options. One that times out fails its own future."""
+        check_several(images, "call `commit(image)`")
         committed = []
         for image in images:
             try:
@@ -117,9 +147,9 @@ class Queue:
             self._has_room.notify_all()
         for future in waiting:
             future.cancel()
-        if threading.current_thread() not in self._workers:  # a future's callback may close the queue
-            for worker in self._workers:
-                worker.join()
+        if threading.current_thread() not in self._threads:  # a future's callback may close the queue
+            for thread in self._threads:
+                thread.join()
             self._free.clear()
             atexit.unregister(self.close)
 
@@ -135,10 +165,14 @@ class Queue:
         """A place for the frame, or why a lane refused it. The lock is held."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while not self._closed:
+            # Slow callbacks hold producers back, or results would pile up. They never hold each other back.
+            admitted = len(self._callbacks) < self._buffers or isinstance(
+                threading.current_thread(), _CallbackThread
+            )
             try:
-                if self._batches and (fill := self._batches[-1].lane.reserve(frame, settings)):
+                if admitted and self._batches and (fill := self._batches[-1].lane.reserve(frame, settings)):
                     return self._batches[-1], fill
-                if self._free and (fill := self._free[-1].reserve(frame, settings)):
+                if admitted and self._free and (fill := self._free[-1].reserve(frame, settings)):
                     self._batches.append(_Batch(self._free.pop()))
                     self._has_work.notify()
                     return self._batches[-1], fill
@@ -149,27 +183,54 @@ class Queue:
         raise TrtxError("the queue is closed", "commit before closing it")
 
     def _work(self) -> None:
-        while (batch := self._take()) is not None:
-            waiting = [
-                future if future and future.set_running_or_notify_cancel() else None
-                for future in batch.waiting
-            ]
-            outcome: list[Result] | Exception
-            try:
-                outcome = batch.lane.run()
-            except Exception as error:
-                outcome = error
-            # The lane goes back first, since a future's callback may commit and need it.
+        worker = cast(_Worker, threading.current_thread())
+        try:
+            while (batch := self._take()) is not None:
+                worker.callbacks = []
+                self._run(batch)
+                if worker.callbacks:
+                    with self._lock:
+                        self._callbacks.append(worker.callbacks)
+                        self._has_callbacks.notify()
+        finally:
             with self._lock:
-                self._free.append(batch.lane)
+                self._working -= 1
+                self._has_callbacks.notify_all()
+
+    def _run(self, batch: _Batch) -> None:
+        waiting = [
+            future if future and future.set_running_or_notify_cancel() else None for future in batch.waiting
+        ]
+        outcome: list[Result] | Exception
+        try:
+            outcome = batch.lane.run()
+        except Exception as error:
+            outcome = error
+        # The lane goes back first, so that whoever sees a result finds room for the next frame.
+        with self._lock:
+            self._free.append(batch.lane)
+            self._has_room.notify_all()
+        for index, future in enumerate(waiting):
+            if future is None:
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome[index])
+
+    def _call_back(self) -> None:
+        while True:
+            with self._lock:
+                self._has_callbacks.wait_for(lambda: self._callbacks or not self._working)
+                if not self._callbacks:
+                    return
+                callbacks = self._callbacks.popleft()
                 self._has_room.notify_all()
-            for index, future in enumerate(waiting):
-                if future is None:
-                    continue
-                if isinstance(outcome, Exception):
-                    future.set_exception(outcome)
-                else:
-                    future.set_result(outcome[index])
+            for callback in callbacks:
+                try:
+                    callback()
+                except BaseException:  # even sys.exit() must not end the thread that later callbacks need
+                    log.exception("a future's callback failed")
 
     def _take(self) -> _Batch | None:
         with self._lock:

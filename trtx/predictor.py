@@ -16,7 +16,7 @@ from trtx.batching import Queue
 from trtx.errors import TrtxError
 from trtx.manifest import Engine, Postprocess, read_engine
 from trtx.vision.backend import Backend, Lane
-from trtx.vision.frames import as_frame
+from trtx.vision.frames import as_frame, check_several
 from trtx.vision.placement import unmoved
 from trtx.vision.postprocess import interpret
 from trtx.vision.results import Outputs, Result
@@ -73,6 +73,7 @@ class Predictor:
         self, images: Iterable[Any], *, conf: float | None = None, iou: float | None = None
     ) -> list[Result]:
         """Each image's result. They run in batches as large as the engine takes."""
+        check_several(images, "call `predictor(image)`")
         settings = self.manifest.postprocess.changed(conf=conf, iou=iou)
         frames = [as_frame(image) for image in images]
         results: list[Result] = []

@@ -65,6 +65,10 @@ BAD = {
     "short jpeg": (encoded(Image.fromarray(models.frame(99, 99)), "JPEG")[:-900], "cut short"),
     "huge": (b"P6 20000 20000 255 ", "more than 160,000,000 pixels"),
     "long": (b"P5 2000000 1 255 " + bytes(2_000_000), "scale it down"),
+    "heic": (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC.*heif-convert"),
+    "jpeg xl": (b"\xff\x0a" + bytes(20), "JPEG XL.*djxl"),
+    "jpeg header": (encoded(PICTURE, "JPEG")[:100], "JPEG that is damaged"),
+    "short tiff": (encoded(PICTURE, "TIFF")[:-40], "cut short"),
 }
 
 

@@ -2,19 +2,20 @@
 
 import io
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
-import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from trtx import files
 from trtx.errors import TrtxError
+from trtx.vision import decoding
 
-MAX_PIXELS = 160_000_000
+MAX_PIXELS = decoding.MAX_PIXELS
 _EXPECTED = "give a path, or uint8 pixels as [height, width, 3] in BGR order"
 
 
@@ -44,40 +45,11 @@ class Moment:
 def read_image(path: Path) -> np.ndarray:
     """The picture as a viewer shows it: turned as its EXIF says, in 8-bit colour."""
     with files.reading(path) as file:
-        return _decode(file if file.seekable() else io.BytesIO(file.read()), path)
+        return decoding.decode(file if file.seekable() else io.BytesIO(file.read()), path)
 
 
 def decode_image(data: bytes, place: object = None) -> np.ndarray:
-    return _decode(io.BytesIO(data), place)
-
-
-def _decode(file: BinaryIO, place: object) -> np.ndarray:
-    try:
-        # Pillow reads only the header, so that a video or an oversized picture is refused unread.
-        with Image.open(file) as header:
-            width, height = header.size
-    except Image.DecompressionBombError as error:
-        raise _too_large(place) from error
-    except (OSError, ValueError) as error:
-        raise TrtxError("is not an image", "use JPEG, PNG, BMP, TIFF, WebP or PNM", place=place) from error
-    if width * height > MAX_PIXELS:
-        raise _too_large(place)
-    file.seek(0)
-    if header.format == "WEBP":  # OpenCV 4.11 ignores its EXIF
-        try:
-            with Image.open(file) as picture:
-                return np.ascontiguousarray(_from_pillow(ImageOps.exif_transpose(picture) or picture))
-        except (OSError, SyntaxError, ValueError) as error:
-            raise _damaged(place) from error
-    try:
-        frame = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error as error:
-        raise TrtxError(
-            f"cannot be decoded at {width}x{height}", "scale it down, or tile it", place=place
-        ) from error
-    if frame is None:
-        raise _damaged(place)
-    return frame
+    return decoding.decode(io.BytesIO(data), place)
 
 
 def as_frame(image: Any) -> Frame:
@@ -87,7 +59,7 @@ def as_frame(image: Any) -> Frame:
         if isinstance(image, DeviceFrame):
             return image
         if isinstance(image, Image.Image):
-            return as_frame(_from_pillow(ImageOps.exif_transpose(image) or image))
+            return decoding.from_pillow(image, getattr(image, "filename", None) or "the PIL image")
         if hasattr(image, "__cuda_array_interface__"):
             return _on_device(image)
         raise TrtxError(f"a {type(image).__name__} is not an image", _EXPECTED)
@@ -97,10 +69,15 @@ def as_frame(image: Any) -> Frame:
     return np.broadcast_to(image.reshape(*image.shape[:2], 1), (*image.shape[:2], 3))
 
 
-def _from_pillow(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I;16"):  # `convert` would clip these to white
-        return (np.asarray(image) >> 8).astype(np.uint8)
-    return np.asarray(image.convert("RGB"))[..., ::-1]
+def check_several(images: Any, remedy: str) -> None:
+    """Refuses one image where several are due, since its rows or its letters would each pass for one."""
+    shape = tuple(getattr(images, "shape", ()))
+    # Grey images may come stacked as [count, height, width], if they are too wide to be colours.
+    is_pixels = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    if is_pixels or isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise TrtxError("one image was given where several are expected", f"put it in a list, or {remedy}")
+    if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
+        raise TrtxError(f"a {type(images).__name__} is not a list of images", f"give a list, or {remedy}")
 
 
 def _on_device(image: Any) -> DeviceFrame:
@@ -119,15 +96,4 @@ def _check(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise TrtxError(
             f"a {dtype} array of {list(shape)} is not an image", "`infer` takes tensors", _EXPECTED
         )
-    if shape[0] * shape[1] > MAX_PIXELS:
-        raise _too_large(None)
-
-
-def _damaged(place: object) -> TrtxError:
-    return TrtxError("cannot be decoded: it is damaged or cut short", "copy or save it again", place=place)
-
-
-def _too_large(place: object) -> TrtxError:
-    return TrtxError(
-        f"the image has more than {MAX_PIXELS:,} pixels", "scale it down, or tile it", place=place
-    )
+    decoding.check_size(shape[0] * shape[1], None)

@@ -1,0 +1,52 @@
+"""Decodes a JPEG to OpenCV's pixels, and notices the damage that OpenCV would decode as noise."""
+
+import re
+import struct
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+# libjpeg's complaints that mean lost pixels. Its others are of quirks, which many sound cameras have.
+_DAMAGE = re.compile("premature end|bad Huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
+_HOLE = bytes(512)  # a disk's sector that was never written
+_END_OF_IMAGE = b"\xff\xd9"
+_UPRIGHT: dict[object, Callable[[np.ndarray], np.ndarray]] = {  # by EXIF orientation
+    2: lambda frame: cv2.flip(frame, 1),
+    3: lambda frame: cv2.flip(frame, -1),
+    4: lambda frame: cv2.flip(frame, 0),
+    5: cv2.transpose,
+    6: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_CLOCKWISE),
+    7: lambda frame: cv2.flip(cv2.transpose(frame), -1),
+    8: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_COUNTERCLOCKWISE),
+}
+
+
+def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | None:
+    """Gives upright BGR pixels, or None if the file is damaged."""
+    try:
+        frame = simplejpeg.decode_jpeg(data, "BGR", fastdct=False, fastupsample=False, strict=True)
+    except ValueError as complaint:
+        if _DAMAGE.search(str(complaint)) or ("extraneous" in str(complaint) and _has_hole(data, scan_start)):
+            return None
+    else:
+        if header.mode != "CMYK" and (orientation := _orientation(header)) is not None:
+            return _UPRIGHT[orientation](frame) if orientation in _UPRIGHT else frame
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+
+
+def _has_hole(data: bytes, scan_start: int) -> bool:
+    """Tells bytes that are left over after a hole from the padding that webcams put at the end."""
+    return _HOLE in data[scan_start : data.find(_END_OF_IMAGE, scan_start)].rstrip(b"\0\xff")
+
+
+def _orientation(header: Image.Image) -> object:
+    """Reads EXIF alone, as browsers do, where `getexif` would also obey XMP. Broken EXIF gives None."""
+    exif = Image.Exif()
+    try:
+        exif.load(header.info.get("exif", b""))
+        return exif.get(ExifTags.Base.Orientation, 1)
+    except (OSError, SyntaxError, ValueError, struct.error):
+        return None
