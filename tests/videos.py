@@ -4,6 +4,7 @@ import threading
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import av
 import numpy as np
@@ -20,7 +21,9 @@ def box(index):
     return [8 * (index % 10) + 4, 16, 8 * (index % 10) + 20, 24]
 
 
-def write(path, pictures, codec="libx264", times=None, shown=None, sound=0, title=None, **options):
+def write(
+    path, pictures, codec="libx264", times=None, shown=None, sound=0, title=None, aspect=None, **options
+):
     """At 10 frames a second, or at `times` in milliseconds, with `sound` seconds of silence."""
     with av.open(f"file:{path}", "w", options.pop("format", None), container_options=options) as container:
         stream = container.add_stream(codec, 25 if times is None and "mpeg" in codec else 10)
@@ -31,8 +34,8 @@ def write(path, pictures, codec="libx264", times=None, shown=None, sound=0, titl
             container.metadata["title"] = stream.metadata["title"] = title
         if times:
             encoder.time_base = Fraction(1, 1000)
-        if shown:
-            stream.set_display_rotation(**shown)
+        if aspect:
+            encoder.sample_aspect_ratio = aspect
         if sound:
             track = container.add_stream("aac", 8000, layout="mono")
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound), np.float32), "fltp", "mono")
@@ -43,7 +46,23 @@ def write(path, pictures, codec="libx264", times=None, shown=None, sound=0, titl
             frame.pts = times[index] if times else index
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if shown:
+        _turn(path, **shown)
     return path
+
+
+def _turn(path, degrees, hflip=False):
+    """Sets the matrix in a MOV's track header, as a phone does. PyAV 17.0 has no call for it."""
+    cos, sin, flip = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), -1 if hflip else 1
+    matrix = np.round([flip * cos, -sin, 0, flip * sin, cos]) * 2**16
+    overwrite(path, b"tkhd", 40, matrix.astype(">i4").tobytes())
+
+
+def overwrite(path, box, offset, data):
+    """Changes the contents of the last box of that name in an MP4 or MOV."""
+    with Path(path).open("r+b") as file:
+        file.seek(file.read().rindex(box) + len(box) + offset)
+        file.write(data)
 
 
 def read(path):
@@ -52,7 +71,14 @@ def read(path):
         return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
 
 
-@contextmanager
+def pixel_aspects(path):
+    """The container's and the codec's. Players differ in which they heed."""
+    with av.open(f"file:{path}") as container:
+        stream = container.streams.video[0]
+        next(container.decode(stream))
+        return stream.sample_aspect_ratio, stream.codec_context.sample_aspect_ratio
+
+
 def serving(chunks, headers=()):
     """HOST:PORT of a server that answers each request with what `chunks()` yields."""
 
@@ -69,7 +95,13 @@ def serving(chunks, headers=()):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    return listening(Handler)
+
+
+@contextmanager
+def listening(handler):
+    """HOST:PORT of an HTTP server."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -40,6 +41,7 @@ class Outcome(Generic[S]):
     frame: np.ndarray | None = None
     moment: Moment | None = None
     error: TrtxError | None = None
+    pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height, which anamorphic video sets
 
 
 def predict(
@@ -93,7 +95,7 @@ class _Run:
             with closing(video.frames()) as frames, progress(video.length or None, "frames") as bar:
                 try:
                     for moment, frame in frames:
-                        pending.append(self._commit(queue, source, frame, moment))
+                        pending.append(self._commit(queue, source, frame, moment, video.pixel_aspect))
                         bar.update()
                         if len(pending) == ahead:
                             yield pending.popleft()()
@@ -112,10 +114,17 @@ class _Run:
         return partial(Outcome, source, results_of_tensors(self.predictor, inputs, manifest.postprocess))
 
     def _commit(
-        self, queue: Queue | None, source: sources.Source, frame: np.ndarray, moment: Moment | None = None
+        self,
+        queue: Queue | None,
+        source: sources.Source,
+        frame: np.ndarray,
+        moment: Moment | None = None,
+        pixel_aspect: Fraction = Fraction(1),
     ) -> Callable[[], Outcome[Any]]:
         kept = frame if self.keep_frames else None
-        outcome = partial(Outcome, source, size=frame.shape[:2], frame=kept, moment=moment)
+        outcome = partial(
+            Outcome, source, size=frame.shape[:2], frame=kept, moment=moment, pixel_aspect=pixel_aspect
+        )
         if queue is None:
             return partial(outcome, [self.predictor(frame)])
         future = queue.commit(frame)

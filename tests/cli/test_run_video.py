@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests import models, videos
+from tests import mediamtx, models, videos
 from trtx.catalog import ROOT
+from trtx.vision.video import Video
 
 PICTURES = [videos.picture(index) for index in range(40)]
 
@@ -65,6 +66,23 @@ def test_a_stream_s_password_is_never_shown(trtx):
     saved = sorted(path.name for path in Path("out").iterdir())
     assert saved == [f"127-0-0-1-{server.split(':')[1]}-live.mp4", "coco.json"]
     assert "secret" not in ran.out + ran.err + Path("out/coco.json").read_text()
+
+
+def test_a_dropped_rtsp_connection_fails_and_keeps_what_has_run(trtx, tmp_path, monkeypatch):
+    real_frames = Video.frames
+
+    def frames(video):
+        for count, item in enumerate(real_frames(video)):
+            yield item
+            if count == 3:
+                server.stop()
+
+    monkeypatch.setattr(Video, "frames", frames)
+    with mediamtx.Server(tmp_path) as server:
+        ran = trtx("run hot.engine --json --save out", server.url(), status=1)
+    assert f"{server.url()}: broke off" in ran.err
+    (saved,) = Path("out").iterdir()
+    assert len(videos.read(saved)) == ran.out.count('"label": "red"') >= 4
 
 
 def test_ctrl_c_leaves_a_playable_video_and_whole_results(tmp_path):

@@ -1,12 +1,10 @@
-import io
-import threading
+import struct
 from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests import models, videos
 from trtx import TrtxError
@@ -69,6 +67,39 @@ def test_a_phone_s_video_is_turned_upright(tmp_path, degrees, hflip):
         np.testing.assert_array_equal(frame[..., ::-1] > 150, upright > 150)
 
 
+WIDE = Fraction(64, 45)  # a pixel of 16:9 PAL
+
+
+def pixel_aspect(path):
+    opened = Video(path)
+    assert list(opened.frames())
+    return opened.pixel_aspect
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.ts", "a.h264", "longer-sound.mkv"])
+@pytest.mark.parametrize("aspect", [None, WIDE])
+def test_the_shape_of_a_pixel_is_read(tmp_path, name, aspect):
+    assert pixel_aspect(videos.write(tmp_path / name, NOISE[:3], aspect=aspect, **KINDS[name])) == (
+        aspect or 1
+    )
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("in_codec", [Fraction(1), Fraction(8, 9)])
+def test_the_container_s_pixel_shape_comes_first_and_turns_with_the_picture(tmp_path, degrees, in_codec):
+    path = videos.write(tmp_path / "a.mov", NOISE[:3], aspect=in_codec, shown={"degrees": degrees})
+    videos.overwrite(path, b"pasp", 0, struct.pack(">II", 64, 45))
+    assert pixel_aspect(path) == (1 / WIDE if degrees % 180 else WIDE)
+
+
+@pytest.mark.parametrize("size", [(64, 96), (65, 97)])
+@pytest.mark.parametrize("aspect", [Fraction(1), WIDE, 1 / WIDE])
+def test_a_recording_keeps_the_shape_of_a_pixel(tmp_path, size, aspect):
+    with closing(Recording(tmp_path / "a.mp4", Fraction(10), aspect)) as recording:
+        recording.add(np.zeros((*size, 3), np.uint8), 0)
+    assert videos.pixel_aspects(tmp_path / "a.mp4") == (aspect, aspect)
+
+
 @pytest.mark.parametrize("name", ["a.avi", "a.webm", "a.mp4"])
 def test_a_title_need_not_be_utf_8(tmp_path, name):
     path = videos.write(tmp_path / name, NOISE[:3], title="Stra_e", **KINDS[name])
@@ -113,55 +144,8 @@ def test_a_full_disk():
         recording.add(NOISE[0], 0)
 
 
-MJPEG = [("Content-Type", "multipart/x-mixed-replace; boundary=frame")]
-
-
-def part(index):
-    Image.fromarray(videos.picture(index)).save(file := io.BytesIO(), "JPEG", quality=95)
-    head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % file.tell()
-    return head + file.getvalue() + b"\r\n"
-
-
-def test_a_live_source_drops_what_a_slow_reader_misses():
-    started = threading.Event()
-
-    def camera():
-        while not started.wait(0.002):
-            yield part(0)
-        yield from (part(index) for index in range(1, 208))
-
-    with videos.serving(camera, MJPEG) as server:
-        frames = Video(Stream(f"http://{server}/camera")).frames()
-        first, _ = next(frames)
-        (reader,) = (thread for thread in threading.enumerate() if thread.name == "trtx-live")
-        started.set()
-        reader.join()  # the whole stream passes while one frame is being worked on
-        last, frame = next(frames)
-        with pytest.raises(TrtxError, match="camera: broke off"):
-            next(frames)
-    assert last.index >= first.index + 207
-    np.testing.assert_array_equal(frame[..., 2] > 128, videos.picture(207)[..., 0] > 128)
-
-
 def test_a_recording_behind_a_url_loses_no_frame(tmp_path):
     data = videos.write(tmp_path / "a.mp4", NOISE, movflags="faststart").read_bytes()
     with videos.serving(lambda: [data], [("Content-Length", len(data))]) as server:
         opened = Video(Stream(f"http://{server}/a.mp4"))
         assert (opened.live, opened.length, len(list(opened.frames()))) == (False, 30, 30)
-
-
-def test_a_stream_that_falls_silent(monkeypatch):
-    started, over = threading.Event(), threading.Event()
-
-    def camera():
-        while not started.wait(0.002):
-            yield part(0)
-        over.wait()
-
-    monkeypatch.setattr(video, "PATIENCE", 2)
-    with videos.serving(camera, MJPEG) as server:
-        frames = Video(Stream(f"http://{server}/camera")).frames()
-        started.set()
-        with pytest.raises(TrtxError, match="broke off: it was silent for 2 s"):
-            list(frames)
-        over.set()

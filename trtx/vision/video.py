@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares
 _CLOCK = Fraction(1, 90_000)  # MPEG's, which every usual frame rate divides
 _AGAIN = "copy it again; the frames that could be decoded have run"
+_CHECK = "check the source and the connection"
 # Before version 19, PyAV refuses a title that is not UTF-8 unless it is given this, which 19 does not take.
 _ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -48,17 +49,17 @@ class Video:
         # With a thread a frame, FFmpeg holds frames back, and often fails to mark a damaged one.
         decoder.thread_type = "SLICE"
         self._stopped = threading.Event()
+        self._matrix = np.eye(2)
+        self.pixel_aspect = Fraction(1)  # an upright pixel's width over its height; set by the first frame
 
     def frames(self) -> Generator[tuple[Moment, np.ndarray], None, None]:
         """Upright BGR frames: all of a recording's, or whichever of a live source's is the newest.
 
         What can be decoded comes first, and then any error.
         """
-        matrix = None
         with closing(self._newest() if self.live else self._timed()) as frames:
             for moment, frame in frames:
-                matrix = _display_matrix(frame) if matrix is None else matrix
-                yield moment, _upright(frame.to_ndarray(format="bgr24"), matrix)
+                yield moment, _upright(frame.to_ndarray(format="bgr24"), self._matrix)
 
     def _newest(self) -> Generator[tuple[Moment, Any], None, None]:
         """A thread reads at the source's own pace, so that nothing waits in the system's buffers either."""
@@ -98,16 +99,28 @@ class Video:
     def _timed(self) -> Generator[tuple[Moment, Any], None, None]:
         """Times start at 0 and always rise, though a source's own may be missing, or start again."""
         index, seconds, previous = -1, Fraction(), None
-        is_avi = self._container.format.name == "avi"
         with self._container:
+            kind, size = self._container.format.name, self._container.size or 0
             for index, frame in enumerate(self._decoded()):
-                stamp = frame.dts if is_avi else frame.pts  # an AVI stores no times of showing
+                if index == 0:
+                    self._read_geometry(frame)
+                stamp = frame.dts if kind == "avi" else frame.pts  # an AVI stores no times of showing
                 step = 0 if None in (previous, stamp) else (stamp - previous) * self._stream.time_base
                 seconds += step if step > 0 else 1 / self._rate if index else 0
                 previous = stamp
                 yield Moment(index, float(seconds), self._rate), frame
         if index < 0:
             raise TrtxError("holds no frame that can be decoded", "is it the right one?", place=self._source)
+        ended = self.live and not self._stopped.is_set()
+        if ended and not _has_finished(self._source, kind, size, index + 1):
+            raise TrtxError("broke off: the connection was closed or lost", _CHECK, place=self._source)
+
+    def _read_geometry(self, first: Any) -> None:
+        """As in a player, the container's aspect ratio overrides the codec's."""
+        self._matrix = _display_matrix(first)
+        stream = self._stream
+        stored = _fraction(stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio, 1)
+        self.pixel_aspect = 1 / stored if _swaps_axes(self._matrix) else stored
 
     def _decoded(self) -> Iterator[Any]:
         damaged = False
@@ -128,7 +141,7 @@ class Video:
                     except av.InvalidDataError:
                         damaged = True
         except av.FFmpegError as error:
-            remedy = "check the source and the connection" if self.live else _AGAIN
+            remedy = _CHECK if self.live else _AGAIN
             raise TrtxError(f"broke off: {_reason(error)}", remedy, place=self._source) from None
         if not self.live:  # a live one is joined between key frames, and loses packets as a matter of course
             self._check_whole(ends, damaged)
@@ -170,6 +183,20 @@ def _open(source: Path | Stream) -> Any:
         raise TrtxError("is not a video, or is cut short", "copy it again", place=source) from None
 
 
+def _has_finished(source: Path | Stream, kind: str, size: int, frames: int) -> bool:
+    """Whether a live source that stopped had said that it would. `kind` is FFmpeg's name for its format.
+
+    FFmpeg reports most lost connections as the end of a file, so that alone proves nothing.
+    """
+    if kind in ("hls", "dash"):  # a playlist gains a length when its broadcast is over
+        with suppress(TrtxError), _open(source) as again:
+            return bool(again.duration)
+        return False
+    is_snapshot = frames == 1 and kind.endswith(("_pipe", "image2"))
+    is_local = str(source).startswith(("file:", "pipe:", "fd:"))
+    return size > 0 or is_snapshot or is_local  # FFmpeg does report a download that falls short
+
+
 def _fraction(ratio: Any, default: int) -> Fraction:
     """PyAV 19 has a type of its own for ratios. In every version, one that is unknown is false."""
     return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(default)
@@ -188,8 +215,12 @@ def _display_matrix(frame: Any) -> np.ndarray:
     return np.eye(2) if data is None else np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
 
 
+def _swaps_axes(matrix: np.ndarray) -> bool:
+    return abs(int(matrix[0, 1])) > abs(int(matrix[0, 0]))
+
+
 def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    if abs(int(matrix[0, 1])) > abs(int(matrix[0, 0])):
+    if _swaps_axes(matrix):
         pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
     return np.ascontiguousarray(pixels[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
 
@@ -197,7 +228,7 @@ def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 class Recording:
     """An H.264 MP4. It is written in fragments, so that even after a kill all but its last seconds play."""
 
-    def __init__(self, path: Path, rate: Fraction) -> None:
+    def __init__(self, path: Path, rate: Fraction, pixel_aspect: Fraction = Fraction(1)) -> None:
         self._path, self._tick = path, -1
         with self._writing():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -208,6 +239,7 @@ class Recording:
             )
             self._encoder = self._stream.codec_context
             self._encoder.time_base = _CLOCK
+            self._encoder.sample_aspect_ratio = pixel_aspect
         self._duration = round(1 / rate / _CLOCK)
 
     def add(self, rgb: np.ndarray, seconds: float) -> None:
