@@ -72,6 +72,8 @@ def test_tensorrt_comes_only_through_extras(wheel):
     nvrtc = ("cuda-bindings", "all")
     assert wanted("tensorrt") - wanted("") == {("tensorrt",), nvrtc}
     assert wanted("rtx") - wanted("") == {("tensorrt-rtx",), nvrtc}
+    assert wanted("tensorrt-cu12") - wanted("") == {("tensorrt-cu12",), ("nvidia-cuda-nvrtc-cu12",)}
+    assert wanted("rtx-cu12") - wanted("") == {("tensorrt-rtx-cu12",), ("nvidia-cuda-nvrtc-cu12",)}
     assert wanted("pycuda") - wanted("") == {("pycuda",)}
 
 

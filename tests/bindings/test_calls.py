@@ -11,7 +11,7 @@ import pytest
 from tests.bindings import heads
 from tests.bindings.signatures import Checked, check
 from tests.primitives import CASES
-from trtx import builder, catalog, config, manifest, model, nvinfer, passes, plugins
+from trtx import builder, catalog, config, cuda, manifest, model, nvinfer, passes, plugins
 from trtx.builder.network import Network
 from trtx.builder.recipe import Member, Weights
 from trtx.building import Backend, optimise
@@ -105,6 +105,7 @@ def test_every_setting_and_the_cpp_plugin(bindings, tmp_path):
 
 
 def load_and_run():
+    cuda.device_count = lambda: 1
     def runtime(*arguments):
         check("Runtime", real_runtime.__init__, arguments)
         return Checked(real_runtime)
