@@ -1,17 +1,15 @@
-import os
-from pathlib import Path
-
 import pytest
 
+from tests.needs import data_folder, unavailable
 from trtx import cuda, nvinfer
 
 
 @pytest.fixture(scope="session")
 def data():
     """The folder of real checkpoints, images and upstream's results."""
-    folder = Path(os.environ.get("TRTX_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    folder = data_folder()
     if not folder.is_dir():
-        pytest.skip(f"no real weights at {folder}; set TRTX_TEST_DATA")
+        unavailable(f"no test data at {folder}; set TRTX_TEST_DATA, or run python -m tools.make_test_data")
     return folder.resolve()
 
 
@@ -46,5 +44,5 @@ def rtx():
     from trtx.building import Backend
 
     if nvinfer.installed() != "tensorrt_rtx":
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("TensorRT-RTX is not the TensorRT in use")
+        unavailable("TensorRT-RTX is not the TensorRT in use")
     return Backend.choose("tensorrt", "sm_89")

@@ -19,6 +19,8 @@ import torch
 import yaml
 from packaging.version import parse
 
+from tests.needs import unavailable
+
 PACKAGES = ("ultralytics", "yolov5", "yolox")
 # What they import for plots, logs and hubs. No model uses any of it.
 UNUSED = (
@@ -30,15 +32,14 @@ UNUSED = (
 @pytest.fixture(scope="session")
 def upstream(tmp_path_factory):
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"no {missing[0]}; .ci/run shows how to install it"
-        )
+        unavailable(f"no {missing[0]}; .ci/run shows how to install it")
     folder = str(tmp_path_factory.mktemp("upstream"))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _isolate, (folder,)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), isolate, (folder,)) as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
-def _isolate(folder):
+def isolate(folder):
+    """Prepare this process to import upstream's packages, which then write only in `folder`."""
     os.chdir(folder)
     os.environ.update(YOLO_CONFIG_DIR=folder, YOLOV5_CONFIG_DIR=folder, YOLO_OFFLINE="true")
     for name in ("YOLO_AUTOINSTALL", "YOLO_VERBOSE", "YOLOv5_AUTOINSTALL", "YOLOv5_VERBOSE"):

@@ -106,6 +106,7 @@ def test_every_setting_and_the_cpp_plugin(bindings, tmp_path):
 
 def load_and_run():
     cuda.device_count = lambda: 1
+
     def runtime(*arguments):
         check("Runtime", real_runtime.__init__, arguments)
         return Checked(real_runtime)
