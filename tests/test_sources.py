@@ -42,6 +42,26 @@ def test_results_are_not_searched():
     assert sources.find("in", outside=Path("in/b")) == [Path(IMAGES[0]), Path(IMAGES[3])]
 
 
+@pytest.mark.parametrize("pattern", ["in/**/*", "in/**", "in/*", "**/*.*[gGf]", "i*"])
+def test_a_glob_does_not_reach_into_the_results(pattern):
+    found = sources.find(pattern, outside=Path("in/b").absolute())
+    assert list(filter(sources.is_image, found)) == [Path(IMAGES[0]), Path(IMAGES[3])]
+
+
+def test_results_that_are_asked_for_are_found():
+    assert sources.find("in/b/*.png", outside=Path("in/b")) == [Path("in/b/c.png")]
+    assert sources.find("in/**/*.png", outside=Path("in")) == [Path("in/b/c.png")]
+
+
+def test_brackets_in_a_folders_name_are_its_own():
+    Path("in").rename("Trip [2024]")
+    assert sources.find("Trip [2024]/b/[a-c].png") == [Path("Trip [2024]/b/c.png")]
+    assert sources.find(Path("Trip [2024]/*.JPG").absolute()) == [Path("Trip [2024]/a.JPG").absolute()]
+    with pytest.raises(TrtxError, match=r"write \[\[\] for a bracket"):
+        sources.find("*/d [1].*")
+    assert sources.find("*/d [[]1].*") == [Path("Trip [2024]/d [1].tiff")]
+
+
 def test_links_and_pipes():
     Path("in/b/loop").symlink_to("..")
     Path("none/linked").symlink_to("../in/b")

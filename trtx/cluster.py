@@ -7,6 +7,7 @@ process does all the writing: so no image is lost or written twice.
 import logging
 import math
 import pickle
+import signal
 import socket
 import sys
 from collections.abc import Generator, Iterator, Sequence
@@ -87,11 +88,14 @@ def _connected(address: str) -> Iterator[Any]:
     import ray.data
 
     level = logging.INFO if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=level, log_to_driver=False)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise TrtxError(f"cannot be joined: {error}", _START, place=address) from error
     try:
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray puts its own handler in place of ours
+            signal.signal(signal.SIGTERM, on_sigterm)
         logging.getLogger("ray.data").setLevel(level)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False

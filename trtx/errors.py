@@ -1,6 +1,8 @@
 """The one exception that users see, and the places in their files that it points at."""
 
 import difflib
+import errno
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -29,6 +31,27 @@ class TrtxError(Exception):
     def __str__(self) -> str:
         first = self.cause if self.place is None else f"{self.place}: {self.cause}"
         return "\n  ".join([first, *self.hints])
+
+
+# How PyTorch, OpenCV, C++, a new thread and the loader of libraries each say it, in errors of other types.
+_NO_MEMORY = re.compile(
+    r"can(no|')t allocate memory|not enough memory|out of memory|insufficient memory|bad_alloc"
+    r"|can't start new thread|failed to map segment",
+    re.IGNORECASE,
+)
+
+
+def lack_of_memory(error: BaseException, place: object = None) -> TrtxError | None:
+    """The message for a library's error, if its cause is that memory ran out."""
+    numbered = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    if not (isinstance(error, MemoryError) or numbered or _NO_MEMORY.search(str(error))):
+        return None
+    return TrtxError(
+        "there is not enough memory",
+        " ".join(str(error).split())[:300],
+        "close other programs or raise the memory limit; or use a smaller model, image, --size or --batch",
+        place=place,
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

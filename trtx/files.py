@@ -1,10 +1,13 @@
-"""Writing files so that a kill or a full disk leaves the old ones whole, and where caches live."""
+"""Writing files so that a kill, a full disk or a mistyped name loses nothing, and where caches live."""
 
+import codecs
 import hashlib
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -52,11 +55,15 @@ def check_writable(path: Path) -> None:
         if path.exists() and not path.is_file():
             kind = "a folder" if path.is_dir() else "a device or a pipe"
             raise TrtxError(f"is {kind}", "give the name of a file", place=path)
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        folder = existing_parent(path)
     except OSError as error:
         raise TrtxError(f"cannot be written: {error.strerror}", "choose another path", place=path) from error
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise TrtxError(f"cannot be written in {folder}", "choose a writable folder", place=path)
+
+
+def existing_parent(path: Path) -> Path:
+    return next(parent for parent in path.absolute().parents if parent.exists())
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -87,11 +94,81 @@ def read_text(path: Path, limit: int) -> str:
         raise TrtxError("is not UTF-8 text", "check the path, or save it as UTF-8", place=path) from error
 
 
-def check_output(path: Path, sources: Iterable[Path], what: str, flag: str) -> None:
-    """As `check_writable`, and refuses a path that is one of the files that it is made from."""
+@dataclass(frozen=True)
+class _Kind:
+    """A kind of file that trtx writes, and how to know an earlier one."""
+
+    name: str
+    start: bytes  # a regular expression
+    suffixes: tuple[str, ...] = ()  # that no other kind has, so that even a damaged file is known
+    description: "_Kind | None" = None  # FILE.json, which is written with it
+
+    def includes(self, path: Path) -> bool:
+        if path.suffix.lower() in self.suffixes or self.describes(path):
+            return True
+        with reading(path) as file:
+            start = file.read(_KNOWN_WITHIN).removeprefix(codecs.BOM_UTF8)
+        return re.match(self.start, start, re.DOTALL) is not None
+
+    def describes(self, path: Path) -> bool:
+        """Whether this kind's description lies beside the file."""
+        described = beside(path)
+        return self.description is not None and is_file(described) and self.description.includes(described)
+
+
+_KNOWN_WITHIN = 16 << 20  # bytes
+_KINDS = {
+    "engine": _Kind(
+        "an engine",
+        rb'[pf]trt|.{8}\{"__metadata__".*"trtx_cpu_engine"',
+        (".engine", ".plan", ".trt"),
+        _Kind("an engine's manifest", rb'\s*\{.*"plan_sha256"'),
+    ),
+    "weight file": _Kind(
+        "a .wts file",
+        rb"\s*\d+\s*\n\S+ +\d+ +[0-9a-fA-F]{1,8}\s",
+        (".wts",),
+        _Kind("a .wts file's sidecar", rb'\s*\{.*"digest"'),
+    ),
+    "calibration": _Kind("a calibration file", rb'\s*\{.*"trtx_calibration"'),
+    # Only in our own layout, since any other COCO file is likely to be someone's ground truth.
+    "COCO file": _Kind(
+        "a COCO file that trtx wrote",
+        rb'\{"info": \{\}, "categories": [^\n]*\n"images": |\[\n(\{"id": 1, "image_id": |\])',
+    ),
+    "page": _Kind("a web page", rb"(?i)\s*<!doctype html", (".html", ".htm")),
+    "library": _Kind("a shared library", rb"\x7fELF"),
+    "tensor": _Kind("a tensor", rb"\x93NUMPY|\xe2\xe2\xcf\xfc"),
+    "archive": _Kind("an archive of tensors", rb"PK\x03\x04.{26}[^\0]*\.npy"),
+    "picture": _Kind("a picture", rb"\x89PNG|P5\s"),
+}
+
+
+def check_output(path: Path, sources: Iterable[Path], what: str, flag: str = "path") -> None:
+    """Refuse an output that cannot be written, or would replace a source or another kind of file.
+
+    `what` is a key of `_KINDS`. An earlier output of that kind may be replaced, and so may an empty file.
+    """
+    kind, sources = _KINDS[what], list(sources)
+    written = {path: kind}
     check_writable(path)
-    if path.exists() and any(is_file(source) and path.samefile(source) for source in sources):
-        raise TrtxError(f"the {what} would overwrite its own source", f"choose another {flag}", place=path)
+    if kind.description:
+        written[beside(path)] = kind.description
+        check_writable(beside(path))
+    for target, expected in written.items():
+        if not is_file(target):
+            continue
+        if any(is_file(source) and target.samefile(source) for source in sources):
+            cause = f"the {what} would overwrite its own source"
+            raise TrtxError(cause, f"choose another {flag}", place=target)
+        if target.stat().st_size and not expected.includes(target):
+            cause = f"is in the way, and is not {expected.name}"
+            raise TrtxError(cause, f"choose another {flag}, or move this file away", place=target)
+
+
+def has_manifest(path: Path) -> bool:
+    """Whether the file is an engine that trtx built."""
+    return _KINDS["engine"].describes(path)
 
 
 def locate(name: str | Path, folder: Path = Path()) -> Path:

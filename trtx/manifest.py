@@ -259,6 +259,7 @@ class Engine:
 
     def save(self, path: str | Path) -> Engine:
         path = Path(path)
+        files.check_output(path, (), "engine")
         with files.replacing(path, files.beside(path)) as (plan, manifest):
             plan.write(self.plan)
             manifest.write(self.manifest.model_dump_json(indent=1).encode() + b"\n")

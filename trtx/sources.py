@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,6 +23,7 @@ VIDEO_SUFFIXES = frozenset(
     | {".264", ".265", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mpeg", ".mpg", ".mts", ".ts", ".y4m"}
 )
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+://)(?:[^/]*@)?(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_BRACKETS = "in a glob, [abc] stands for one of those characters; write [[] for a bracket itself"
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
 
 
@@ -89,7 +91,7 @@ def gather(words: Iterable[str], outside: Path | None = None) -> tuple[list[Sour
         name, _, file = word.partition("=")
         if stream := _stream(word):
             found.append(stream)
-        elif not is_tensor(Path(file)) or os.path.lexists(word) or any(glob.iglob(word)):  # noqa: PTH207
+        elif not is_tensor(Path(file)) or os.path.lexists(word) or any(_matches(Path(word))):
             try:
                 found += find(word, outside, anything=True)
             except TrtxError as error:
@@ -117,10 +119,10 @@ def find(name: str | Path, outside: Path | None = None, *, anything: bool = Fals
     path = files.locate(name)
     if is_folder := os.path.isdir(path):  # noqa: PTH112
         found = images_in(path, outside)
-    elif os.path.lexists(path) or glob.escape(str(path)) == str(path):
+    elif os.path.lexists(path) or _fixed_part(path) == path:
         return [path]
     else:
-        matches = [Path(match) for match in glob.iglob(str(path), recursive=True)]  # noqa: PTH207
+        matches = list(_matches(path, outside))
         kinds = (is_image, is_raw, is_video) if anything else (is_image, is_tensor)
         matched = {match for match in matches if any(kind(match) for kind in kinds) and not match.is_dir()}
         folders = {match for match in matches if match.is_dir()}
@@ -133,9 +135,36 @@ def find(name: str | Path, outside: Path | None = None, *, anything: bool = Fals
             "holds no images" if is_folder else "matches no images",
             "check the path; images are known by their extensions, such as .jpg and .png",
             "to run a folder's videos, name them, as in FOLDER/*.mp4" if anything and is_folder else "",
+            _BRACKETS if not is_folder and "[" in str(path.relative_to(_fixed_part(path))) else "",
             place=name,
         )
     return found
+
+
+def _fixed_part(pattern: Path) -> Path:
+    """The start of a glob that has no wildcard. Brackets are none in the name of a folder that exists."""
+    fixed = Path()
+    for part in pattern.parts:
+        if "*" in part or "?" in part or ("[" in part and not os.path.isdir(fixed / part)):  # noqa: PTH112
+            break
+        fixed /= part
+    return fixed
+
+
+def _matches(pattern: Path, outside: Path | None = None) -> Iterator[Path]:
+    """What a glob matches, but for what its wildcards reach by way of the folder `outside`."""
+    root = _fixed_part(pattern)
+    escaped = Path(glob.escape(str(root)), pattern.relative_to(root))
+    closed = os.path.realpath(outside) if outside else None
+
+    @cache
+    def is_closed(path: Path) -> bool:
+        below = len(path.parts) > len(root.parts)
+        return below and (is_closed(path.parent) or os.path.realpath(path) == closed)
+
+    for match in map(Path, glob.iglob(str(escaped), recursive=True)):  # noqa: PTH207
+        if not (closed and is_closed(match if match.is_dir() else match.parent)):
+            yield match
 
 
 def images_in(folder: Path, outside: Path | None = None) -> list[Path]:

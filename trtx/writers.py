@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
@@ -153,25 +154,27 @@ class YoloText(_Labels):
 class Coco(_Labels):
     """A COCO data set, or with `annotations` a list of results that has their ids.
 
-    Records wait on disk, so memory does not grow. A run that gives no outcome leaves an older file alone.
+    Records wait on disk, so memory does not grow. A run that gives no outcome, or fills the disk, leaves an
+    older file alone.
     """
 
     def __init__(
         self, path: Path, manifest: Manifest, found: Sequence[sources.Source], annotations: Path | None
     ) -> None:
         super().__init__("--coco", manifest, found)
-        files.check_writable(path)
+        read = [source for source in (*found, annotations) if isinstance(source, Path)]
+        files.check_output(path, read, "COCO file", "--coco")
         self._path, self._image_count, self._object_count = path, 0, 0
         self._count = manifest.classes or len(manifest.labels or ())
         self._ids: dict[object, int | str] | None = None
         self._categories: dict[int, int] | None = None
         if annotations:
-            if files.is_file(path) and files.is_file(annotations) and path.samefile(annotations):
-                raise TrtxError("would be replaced by the results", "give --coco another name", place=path)
             self._take_ids(annotations, found)
-        self._spools = ExitStack()
-        self._images = self._spools.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._objects = self._spools.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._spools, self._whole = ExitStack(), True
+        with files.refusing(path):  # on the file's own disk, since /tmp is often small or in memory
+            spool = partial(tempfile.TemporaryFile, dir=files.existing_parent(path))
+            self._images = self._spools.enter_context(spool())
+            self._objects = self._spools.enter_context(spool())
 
     def _take_ids(self, annotations: Path, found: Sequence[sources.Source]) -> None:
         file = read_annotations(annotations)
@@ -202,13 +205,15 @@ class Coco(_Labels):
                 ids = {"id": self._object_count, "image_id": image, "category_id": category}
                 records.append(ids | record | {"iscrowd": 0})
         described = {"id": image, "file_name": name.as_posix(), "height": height, "width": width}
+        self._whole = False  # a full disk may take half a record
         with files.refusing(self._path):
             _append(self._images, [described])
             _append(self._objects, records)
+        self._whole = True
 
     def close(self) -> None:
-        with self._spools:
-            if not self._image_count:
+        with files.refusing(self._path), self._spools:
+            if not (self._image_count and self._whole):
                 return
             with files.replacing(self._path) as (file,):
                 if self._ids:
@@ -224,7 +229,6 @@ class Coco(_Labels):
 
 
 def _append(spool: IO[bytes], records: Iterable[dict[str, Any]]) -> None:
-    """In one write, so that Ctrl-C cannot leave half a record."""
     spool.write("".join(f",\n{json.dumps(record)}" for record in records).encode())
 
 

@@ -1,19 +1,22 @@
-"""Commands that are killed, or run out of room, while they write."""
+"""Commands that are stopped or killed, or run out of room or memory."""
 
+import json
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 import trtx
-from tests import models
+from tests import models, videos
 from tests.deploy.networks import for_tensorrt
-from trtx import files
-from trtx.cli import main
+from trtx import files, writers
+from trtx.cli import main, run
 from trtx.plugins import compiler
 
 # A write past this size is refused, as on a full disk; or, with the signal's default, it kills the writer.
@@ -92,3 +95,74 @@ def test_two_builds_may_fill_one_cache_entry_at_once(tmp_path, monkeypatch):
         assert path.read_bytes() == b"quicker"
         slower.write(b"wer")
     assert contents(path.parent) == {path: b"slower"}
+
+
+@pytest.fixture
+def running(tmp_path):
+    """The words of a run over 40 pictures."""
+    engine = trtx.build(models.hot_cell(tmp_path), tmp_path / "hot.engine", backend="cpu")
+    for index in range(40):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), videos.picture(index % 8)[..., ::-1])
+    return ["run", str(engine.path), str(tmp_path / "*.png")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(("step", "images"), [("_append", 1), ("_copy_list", 40)])
+def test_a_signal_in_the_midst_of_writing_keeps_whole_results(
+    running, tmp_path, monkeypatch, request, number, step, images
+):
+    usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    previous = signal.signal(number, usual)  # the tests may be run in the background, or under nohup
+    request.addfinalizer(lambda: signal.signal(number, previous))
+    write = getattr(writers, step)
+
+    def signalled(*arguments):
+        assert callable(signal.getsignal(number))
+        signal.raise_signal(number)
+        write(*arguments)
+
+    monkeypatch.setattr(writers, step, signalled)
+    assert main([*running, "--coco", str(tmp_path / "found.json")]) == 130
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert (len(found["images"]), len(found["annotations"])) == (images, images)
+    assert signal.getsignal(number) == usual
+
+
+@pytest.mark.parametrize("repeats", [1, 4], ids=["at the end", "on the way"])
+def test_a_full_disk_keeps_the_older_coco_file(running, tmp_path, repeats):
+    flags = ["--coco", str(tmp_path / "out/found.json")]
+    assert main([*running, *flags, "--conf", "1"]) == 0
+    before = contents(tmp_path / "out")
+    full = limited([*running, *running[-1:] * (repeats - 1), *flags], "SIG_IGN")
+    assert (full.returncode, "Traceback" in full.stderr) == (2, False), full.stderr
+    assert "found.json: cannot be written" in full.stderr
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("options", [[], ["-u"]], ids=["buffered", "unbuffered"])
+def test_a_full_disk_under_standard_output(options):
+    command = [sys.executable, *options, "-m", "trtx", "--help"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert subprocess.run(command, stdout=full, stderr=full).returncode == 2
+    assert (done.returncode, done.stderr.splitlines()[:-1]) == (
+        2,
+        ["standard output: cannot be written: No space left on device"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda: bytes(1 << 60), "not enough memory"),
+        (lambda: np.empty(1 << 60, np.uint8), "not enough memory"),
+        (lambda: torch.empty(1 << 60, dtype=torch.uint8), "not enough memory"),
+        (lambda: cv2.resize(np.zeros((2, 2), np.uint8), (1 << 30, 1 << 30)), "not enough memory"),
+        (lambda: Path("/dev/full").write_text("a"), "enough free space"),
+    ],
+    ids=["Python", "NumPy", "PyTorch", "OpenCV", "any file"],
+)
+def test_what_the_machine_refuses_is_a_message(monkeypatch, capsys, fail, message):
+    monkeypatch.setattr(run, "run", lambda _: fail())
+    assert main(["run", "a.engine", "a.jpg"]) == 2
+    assert message in capsys.readouterr().err

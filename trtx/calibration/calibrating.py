@@ -83,7 +83,7 @@ def calibrate(single: Model, images: Sequence[Path], output: Path | None = None)
             log.info("reusing the scales in %s", path)
             return old
     if output is not None:
-        stored.check_replaceable(output)
+        files.check_output(output, images, "calibration", "-o")
     histograms, count = _observe(single, images)
     convolved = _convolved(single.graph)
     found = Calibration(

@@ -79,7 +79,7 @@ class Calibration(Record):
     scales: dict[str, Scales]
 
     def save(self, path: Path) -> None:
-        check_replaceable(path)
+        files.check_output(path, (), "calibration")
         files.write_bytes(path, self.model_dump_json(indent=1).encode() + b"\n")
 
 
@@ -101,13 +101,3 @@ def read(path: Path) -> Calibration:
     except ValidationError as error:
         first = error.errors()[0]
         raise TrtxError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", AGAIN, place=path) from None
-
-
-def check_replaceable(path: Path) -> None:
-    """Only a calibration file is ever written over, though it may be a damaged one."""
-    files.check_writable(path)
-    if files.is_file(path):
-        with files.reading(path) as file:
-            start = file.read(MAX_BYTES)
-        if start and b'"trtx_calibration"' not in start:
-            raise TrtxError("is in the way, and is not a calibration file", "move it", place=path)

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from trtx import __version__
+from trtx.cli import failures, signals
 from trtx.errors import TrtxError
 
 COMMANDS = {
@@ -36,10 +37,22 @@ _LEVELS = (logging.INFO, logging.DEBUG, 1)  # the last adds TensorRT's verbose l
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser(next((word for word in words if word in COMMANDS), None)).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
+    try:
+        with signals.stopping_as_interrupt(), failures.explained():
+            return _run(list(sys.argv[1:] if argv is None else argv))
+    except TrtxError as error:
+        failures.report(error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        return 141
+
+
+def _run(words: list[str]) -> int:
+    arguments = _parser(next((word for word in words if word in COMMANDS), None)).parse_args(words)
     if arguments.trust:
         os.environ["TRTX_TRUST"] = "1"
     handler, log = logging.StreamHandler(), logging.getLogger("trtx")
@@ -48,14 +61,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(_LEVELS[min(arguments.verbose + arguments.more_verbose, 2)])
     try:
         return arguments.run(arguments)
-    except TrtxError as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as under `| head`; Python would fail again when it flushed at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

@@ -40,14 +40,12 @@ def run(arguments: argparse.Namespace) -> int:
     config = fed.model.config
     given = (arguments.source, arguments.against, config.path, config.netdef_path, config.weights_path)
     read = [Path(path) for path in given if path and Path(path).exists()]
-    for target, probed in (
-        (arguments.html, arguments.html),
-        (arguments.save, Path(arguments.save or "", "_")),
-    ):
-        if target:
-            files.check_writable(probed)
-            if target.exists() and any(map(target.samefile, read)):
-                raise TrtxError("this probe reads it, and would overwrite it", "choose another", place=target)
+    if arguments.html:
+        files.check_output(arguments.html, read, "page", "--html")
+    if folder := arguments.save:
+        files.check_writable(folder / "_")
+        if folder.exists() and any(map(folder.samefile, read)):
+            raise TrtxError("this probe reads it, and would overwrite it", "choose another", place=folder)
     report = probe(fed, backend, arguments.against, arguments.layer, arguments.tolerance)
     if arguments.save:
         saving.save(report, arguments.save, f".{arguments.format}", read)

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from trtx import cluster, sources, streaming
+from trtx.cli.signals import uninterrupted
 from trtx.errors import TrtxError
 from trtx.manifest import Manifest, read_engine
 from trtx.predictor import load
@@ -57,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     engine = read_engine(arguments.engine)
     options = {name: getattr(arguments, name) for name in ("conf", "iou", "max_objects", "driver")}
     with ExitStack() as stack:
-        writers = [stack.enter_context(closing(w)) for w in _writers(arguments, engine.manifest, found)]
+        writers = [stack.enter_context(_finishing(w)) for w in _writers(arguments, engine.manifest, found)]
+        printer = _Printer(arguments.json)
         keep_frames = any(writer.needs_frames for writer in writers)
         if arguments.ray is None:
             predictor = load(engine, device=arguments.device, **options)
@@ -69,8 +71,10 @@ def run(arguments: argparse.Namespace) -> int:
                 tqdm.write(str(outcome.error), sys.stderr)
                 failures += 1
                 continue
-            for writer in writers:
-                writer.write(outcome)
+            with uninterrupted():
+                for writer in writers:
+                    writer.write(outcome)
+            printer.write(outcome)  # last, so that what has been printed has been saved
             successes += 1
     return 0 if not failures else 1 if successes else 2
 
@@ -84,12 +88,18 @@ def _writers(
         yield YoloText(arguments.yolo, manifest, found)
     if arguments.coco:
         yield Coco(arguments.coco, manifest, found, arguments.annotations)
-    yield _Printer(arguments.json)  # last, so that what has been printed has been saved
+
+
+@contextmanager
+def _finishing(writer: Writer) -> Iterator[Writer]:
+    try:
+        yield writer
+    finally:
+        with uninterrupted():
+            writer.close()
 
 
 class _Printer:
-    needs_frames = False
-
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._file = sys.stdout  # Ray's own printing is turned away from it later
@@ -105,9 +115,6 @@ class _Printer:
             else:
                 self._print(describe(f"{name}, frame {moment.index}" if moment else name, result))
         self._file.flush()  # a program may be reading a live source's results through a pipe
-
-    def close(self) -> None:
-        """Nothing is held back."""
 
 
 def describe(source: object, result: Result) -> str:

@@ -26,6 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     name, stem = arguments.name, arguments.output / arguments.name
+    picture = arguments.output / "lenet-7.pgm"
+    written = {"weight file": ".wts", "engine": ".engine", "archive": ".npz"}
+    for what, suffix in written.items():
+        files.check_output(stem.with_suffix(suffix), (), what, "-o")
+    if name == "lenet":
+        files.check_output(picture, (), "picture", "-o")
     module, weights = samples.module(name), None
     if module.state_dict():
         samples.save_weights(module, weights := stem.with_suffix(".wts"))
@@ -43,7 +49,6 @@ def run(arguments: argparse.Namespace) -> int:
         verdict = "equals PyTorch's" if distance <= samples.TOLERANCE else "DIFFERS from PyTorch's"
         print(f"{output} {show(shape)} {verdict}: {distance:.1e} apart")
     if name == "lenet":
-        picture = arguments.output / "lenet-7.pgm"
         files.write_bytes(
             picture, cv2.imencode(".pgm", digits.draw(7, np.random.default_rng(1)))[1].tobytes()
         )

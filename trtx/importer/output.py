@@ -44,6 +44,8 @@ def write_model(
     texts = {folder / "netdef.yaml": netdef_text, folder / "config.yaml": config_text}
     for path in texts:
         files.check_writable(path)
+    if arrays:
+        files.check_output(folder / "weights.wts", (), "weight file", "folder")
     texts = {path: text for path, text in texts.items() if _may_replace(path, text)}
     with np.errstate(over="ignore"):
         broken = [name for name, array in arrays.items() if not is_finite(np.asarray(array, np.float32))]

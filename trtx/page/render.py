@@ -22,6 +22,7 @@ def write(
     path: Path, title: str, graph: Graph, facts: Mapping[str, LayerFacts], notes: Sequence[str] = ()
 ) -> None:
     """`facts` is keyed by the names of blocks, nodes or other layers."""
+    files.check_output(path, (), "page")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trtx.page", "."),
         autoescape=True,

@@ -79,6 +79,7 @@ def write_libraries(engine: manifest.Engine, folder: Path) -> list[Path]:
 
 
 def copy_library(source: Path, target: Path) -> Path:
+    files.check_output(target, (), "library", "folder")
     with files.reading(source) as file:
         files.write_bytes(target, file.read())
     return target

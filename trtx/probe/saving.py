@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
+
 from trtx import files, page, tensorfile
+from trtx.errors import TrtxError
 from trtx.graph import dims, ops
 from trtx.probe import archive, pictures
 from trtx.probe.baseline import Row
@@ -31,11 +34,27 @@ def save(report: Report, folder: Path, suffix: str = ".npy", keep: Collection[Pa
             log.warning("%s was read by this probe, so it is left as it is", path)
         return not taken
 
+    tensors: dict[Path, np.ndarray] = {}
+    drawings: dict[Path, bytes] = {}
     for layer, tensor in report.tensors.items():
         if is_free(path := folder / archive.file_name(layer, suffix)):
-            tensorfile.write(path, tensor)
+            files.check_output(path, (), "tensor", "--save")
+            tensors[path] = tensor
         if (drawn := picture(report, layer, 128)) and is_free(path := path.with_suffix(".png")):
-            files.write_bytes(path, drawn)
+            _check_picture(path)
+            drawings[path] = drawn
+    for path, tensor in tensors.items():
+        tensorfile.write(path, tensor)
+    for path, drawn in drawings.items():
+        files.write_bytes(path, drawn)
+
+
+def _check_picture(path: Path) -> None:
+    """An earlier probe's picture has its tensor beside it, and a photograph of the same name has none."""
+    files.check_output(path, (), "picture", "--save")
+    if files.is_file(path) and not any(files.is_file(path.with_suffix(x)) for x in tensorfile.SUFFIXES):
+        cause = "is in the way, and is not a probe's picture"
+        raise TrtxError(cause, "choose another --save, or move this file away", place=path)
 
 
 def write_page(report: Report, path: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtx import catalog
 from trtx.errors import TrtxError, suggest
-from trtx.files import beside
+from trtx.files import beside, check_output
 from trtx.weights import download
 from trtx.weights.checkpoint import Checkpoint, damage_reported, load
 from trtx.weights.describe import stated_facts, with_anchor_entries
@@ -114,6 +114,7 @@ def _target(output: str | Path | None, stem: str, source: Path) -> Path:
     if is_source or target.suffix.lower() in _SUFFIXES:
         cause = "is the checkpoint itself" if is_source else "is named like a checkpoint"
         raise TrtxError(f"the output {cause}", "give -o a new name that ends in .wts", place=target)
+    check_output(target, (), "weight file", "-o")
     return target
 
 
