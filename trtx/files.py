@@ -120,7 +120,7 @@ _KNOWN_WITHIN = 16 << 20  # bytes
 _KINDS = {
     "engine": _Kind(
         "an engine",
-        rb'[pf]trt|.{8}\{"__metadata__".*"trtx_cpu_engine"',
+        rb'[a-z]trt|.{8}\{"__metadata__".*"trtx_cpu_engine"',
         (".engine", ".plan", ".trt"),
         _Kind("an engine's manifest", rb'\s*\{.*"plan_sha256"'),
     ),
