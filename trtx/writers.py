@@ -23,6 +23,7 @@ from trtx.evaluation.matching import match
 from trtx.manifest import Manifest
 from trtx.streaming import Outcome
 from trtx.vision.drawing import annotate
+from trtx.vision.fonts import Fonts
 from trtx.vision.formats import coco_records, yolo_lines
 from trtx.vision.results import Detections
 
@@ -67,7 +68,8 @@ class Pictures:
 
     needs_frames = True
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, font: Path | None = None) -> None:
+        self._fonts = Fonts(font)
         files.check_writable(_Names().free(folder, "picture", ".jpg"))
         self._folder, self._names = folder, _Names()
         self._recording: Recording | None = None
@@ -79,12 +81,13 @@ class Pictures:
             self.close()
         if outcome.frame is None:
             return
-        picture = annotate(outcome.frame, outcome.results[0])
+        picture = annotate(outcome.frame, outcome.results[0], self._fonts)
         if moment:
             from trtx.vision.video import Recording  # FFmpeg takes a while to load
 
             if self._recording is None:
-                self._recording = Recording(self._names.free(self._folder, source.stem, ".mp4"), moment.rate)
+                path = self._names.free(self._folder, source.stem, ".mp4")
+                self._recording = Recording(path, moment.rate, outcome.pixel_aspect)
             self._recording.add(np.asarray(picture), moment.seconds)
             self._latest = (source, moment.index)
             return

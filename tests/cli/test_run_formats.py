@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFont
 from pycocotools.coco import COCO
 
 from tests import models, videos
@@ -131,3 +131,12 @@ def test_several_inputs(trtx):
     refused = trtx("run two.engine y=1.tensor text.npz a=x.npy c=x.npy", status=2).err
     for message in ("give an .npz, or a=FILE b=FILE", "not real numbers", "takes a, b, and was given a, c"):
         assert message in refused
+
+
+def test_the_font_is_the_one_that_is_named(trtx, photos):
+    Path("other.ttf").write_bytes(ImageFont.load_default(12).font_bytes)
+    trtx("run hot.engine in/a --save usual")
+    trtx("run hot.engine in/a --save other --font other.ttf")
+    assert Path("usual/x.jpg").read_bytes() != Path("other/x.jpg").read_bytes()
+    assert "gone.ttf" in trtx("run hot.engine in --save out --font gone.ttf", status=2).err
+    assert "add --save" in trtx("run hot.engine in --font other.ttf", status=2).err

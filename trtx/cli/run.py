@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print one line of JSON for each image or frame")
     add("--save", metavar="DIR", type=Path, help="write the images and videos with their results drawn")
+    add(
+        "--font", metavar="FILE", type=Path, help="a .ttf, .otf or .ttc font for the labels that --save draws"
+    )
     add("--yolo", metavar="DIR", type=Path, help="write a YOLO label file for each image or frame")
     add("--coco", metavar="FILE", type=Path, help="write the results as a COCO data set")
     add(
@@ -49,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.annotations and not arguments.coco:
         raise TrtxError("--annotations gives the ids for --coco", "add --coco FILE, or use `trtx eval`")
+    if arguments.font and not arguments.save:
+        raise TrtxError("--font is for the labels that --save draws", "add --save DIR, or leave it out")
     found, errors = sources.gather(arguments.sources, outside=arguments.save)
     for error in errors:
         print(error, file=sys.stderr)
@@ -83,7 +88,7 @@ def _writers(
     arguments: argparse.Namespace, manifest: Manifest, found: list[sources.Source]
 ) -> Iterator[Writer]:
     if arguments.save:
-        yield Pictures(arguments.save)
+        yield Pictures(arguments.save, arguments.font)
     if arguments.yolo:
         yield YoloText(arguments.yolo, manifest, found)
     if arguments.coco:
