@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error:::trtx.vision.video")
 
 PICTURES = [videos.picture(index) for index in range(30)]
 MJPEG = [("Content-Type", "multipart/x-mixed-replace; boundary=frame")]
+FRAGMENTED = {"movflags": "empty_moov", "frag_duration": "500000"}
 CHUNKED = [("Transfer-Encoding", "chunked"), ("Connection", "close")]
 
 
@@ -96,12 +97,13 @@ def test_a_tcp_connection_that_closes(tmp_path):
 @pytest.mark.parametrize(
     "framing", [[], [("Connection", "close")], CHUNKED], ids=["plain", "close", "chunked"]
 )
-@pytest.mark.parametrize("kind", ["mjpeg", "ts", "h264"])
+@pytest.mark.parametrize("kind", ["mjpeg", "ts", "h264", "mp4"])
 def test_an_http_connection_that_closes(tmp_path, kind, framing):
     if kind == "mjpeg":
         data, headers = b"".join(map(part, range(30))), MJPEG + framing
     else:
-        data, headers = videos.write(tmp_path / f"a.{kind}", PICTURES).read_bytes(), framing
+        options = FRAGMENTED if kind == "mp4" else {}
+        data, headers = videos.write(tmp_path / f"a.{kind}", PICTURES, **options).read_bytes(), framing
     with videos.serving(lambda: [chunk(data) if framing is CHUNKED else data], headers) as host:
         assert_breaks_off(watch(f"http://{host}/camera"), f"http://{host}/camera")
 
@@ -114,6 +116,13 @@ def test_a_source_of_a_stated_size_ends_only_when_all_of_it_has_come(tmp_path):
         assert list(Video(Stream(f"http://{host}/a")).frames())[-1][0].index == 29
     with videos.serving(lambda: [data], [("Content-Length", len(data) + 1)]) as host:
         assert_breaks_off(watch(f"http://{host}/a"), f"http://{host}/a")
+
+
+def test_a_fragmented_mp4_of_a_stated_size_is_a_recording(tmp_path):
+    data = videos.write(tmp_path / "a.mp4", PICTURES, **FRAGMENTED).read_bytes()
+    with videos.serving(lambda: [data], [("Content-Length", len(data))]) as host:
+        opened = Video(Stream(f"http://{host}/a.mp4"))
+        assert (opened.live, len(list(opened.frames()))) == (False, 30)
 
 
 @pytest.mark.parametrize("name", ["snapshot", "snapshot.jpg", "snapshot.png"])

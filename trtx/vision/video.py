@@ -19,7 +19,7 @@ PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares
 _CLOCK = Fraction(1, 90_000)  # MPEG's, which every usual frame rate divides
 _AGAIN = "copy it again; the frames that could be decoded have run"
-_CHECK = "check the source and the connection"
+_CHECK = "check the source and the connection; if it is a recording, download it first"
 # Before version 19, PyAV refuses a title that is not UTF-8 unless it is given this, which 19 does not take.
 _ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -40,11 +40,13 @@ class Video:
         if decoder.width * decoder.height > MAX_PIXELS:
             self._container.close()
             raise TrtxError(f"its frames have more than {MAX_PIXELS:,} pixels", "scale it down", place=source)
-        self.live = isinstance(source, Stream) and not self._container.duration
+        self._size = max(self._container.size or 0, 0)  # in bytes, if the source states it
+        # What FFmpeg gives for an open-ended, fragmented MP4 is the length of the fragments seen so far.
+        is_open_ended = "mp4" in self._container.format.name and not (self._stream.frames or self._size)
+        duration = 0 if is_open_ended else (self._container.duration or 0) / av.time_base
+        self.live = isinstance(source, Stream) and not duration
         self._rate = _fraction(self._stream.guessed_rate, 25)
-        self.length = self._stream.frames or round(
-            (self._container.duration or 0) / av.time_base * self._rate
-        )
+        self.length = self._stream.frames or round(duration * self._rate)
         decoder.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change
         # With a thread a frame, FFmpeg holds frames back, and often fails to mark a damaged one.
         decoder.thread_type = "SLICE"
@@ -99,8 +101,8 @@ class Video:
     def _timed(self) -> Generator[tuple[Moment, Any], None, None]:
         """Times start at 0 and always rise, though a source's own may be missing, or start again."""
         index, seconds, previous = -1, Fraction(), None
+        kind = self._container.format.name
         with self._container:
-            kind, size = self._container.format.name, self._container.size or 0
             for index, frame in enumerate(self._decoded()):
                 if index == 0:
                     self._read_geometry(frame)
@@ -112,7 +114,7 @@ class Video:
         if index < 0:
             raise TrtxError("holds no frame that can be decoded", "is it the right one?", place=self._source)
         ended = self.live and not self._stopped.is_set()
-        if ended and not _has_finished(self._source, kind, size, index + 1):
+        if ended and not _has_finished(self._source, kind, self._size, index + 1):
             raise TrtxError("broke off: the connection was closed or lost", _CHECK, place=self._source)
 
     def _read_geometry(self, first: Any) -> None:
@@ -194,7 +196,7 @@ def _has_finished(source: Path | Stream, kind: str, size: int, frames: int) -> b
         return False
     is_snapshot = frames == 1 and kind.endswith(("_pipe", "image2"))
     is_local = str(source).startswith(("file:", "pipe:", "fd:"))
-    return size > 0 or is_snapshot or is_local  # FFmpeg does report a download that falls short
+    return bool(size) or is_snapshot or is_local  # FFmpeg does report a download that falls short
 
 
 def _fraction(ratio: Any, default: int) -> Fraction:
