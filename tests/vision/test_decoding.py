@@ -160,3 +160,9 @@ def test_a_pil_image_that_is_closed_or_empty(tmp_path):
     for image, cause in ((closed, "closed before it was read"), (PICTURE.crop((5, 5, 5, 9)), "no pixels")):
         with pytest.raises(TrtxError, match=cause):
             as_frame(image)
+
+
+def test_too_little_memory_is_not_called_damage(monkeypatch):
+    monkeypatch.setattr(cv2, "imdecode", lambda *_: np.empty(1 << 60, np.uint8))
+    with pytest.raises(TrtxError, match="here: there is not enough memory"):
+        decode_image(encoded(PICTURE, "PNG"), "here")

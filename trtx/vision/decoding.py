@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
-from trtx.errors import TrtxError
+from trtx.errors import TrtxError, lack_of_memory
 from trtx.vision import depth, jpeg
 
 MAX_PIXELS = 160_000_000
 
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError, struct.error)
+_DECODER_ERRORS = (*_PILLOW_ERRORS, cv2.error, MemoryError)
 # For files that Pillow cannot open: an offset, the bytes that may be there, the cause and the remedy.
 _UNREADABLE = (
     (
@@ -134,18 +135,22 @@ def _decoding(image: Image.Image, place: object) -> Iterator[None]:
     try:
         with _without_bomb_warning() if warns else nullcontext():
             yield
-    except cv2.error as error:
-        raise TrtxError(
+    except _DECODER_ERRORS as error:
+        raise lack_of_memory(error, place) or _undecodable(image, error, place) from error
+
+
+def _undecodable(image: Image.Image, error: BaseException, place: object) -> TrtxError:
+    if isinstance(error, cv2.error):
+        return TrtxError(
             f"cannot be decoded at {image.width}x{image.height}", "scale it down, or tile it", place=place
-        ) from error
-    except _PILLOW_ERRORS as error:
-        if image.format == "TIFF" and (compression := image.info.get("compression", "raw")) != "raw":
-            raise TrtxError(
-                f"cannot be decoded: it is damaged or cut short, or this Pillow lacks {compression}",
-                "copy it again, or save it uncompressed",
-                place=place,
-            ) from error
-        raise _damaged(place) from error
+        )
+    if image.format == "TIFF" and (compression := image.info.get("compression", "raw")) != "raw":
+        return TrtxError(
+            f"cannot be decoded: it is damaged or cut short, or this Pillow lacks {compression}",
+            "copy it again, or save it uncompressed",
+            place=place,
+        )
+    return _damaged(place)
 
 
 def _check_single(header: Any, place: object) -> None:
