@@ -190,7 +190,7 @@ def test_labels_in_the_config_stay_text(load, value):
     ("value", "message"),
     [
         ("{1: a, 2: b}", "numbered from 0"),
-        ("[a, [b]]", "a list of names"),
+        ("[a, [b]]", "entry 1 of labels is not one name"),
         ("cocoo", "did you mean coco"),
         ("mine.yaml", "has no `names:`"),
     ],
@@ -204,3 +204,50 @@ def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[1] / "docs/configs.md").read_text(encoding="utf-8")
     keys = [*config.Settings.model_fields, *Preprocess.model_fields, *Postprocess.model_fields]
     assert [key for key in keys if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("postprocess: {conf:0.6}", "write `conf: 0.6`"),
+        ("postprocess: {conf: 0,6}", "write 0.6"),
+        ("postprocess:\n  conf: 0,6", "write 0.6"),
+        ("postprocess:\n  conf:0.6", "a space after"),
+        ("postprocess: {max_objects: 1,000}", "write 1000"),
+        ("postprocess: {max_objects: 1.000}", "write 1000 or 1"),
+        ("postprocess: {cnf: }", "postprocess.cnf is not a setting"),
+        ("preprocess: {mean: 0.485, 0.456, 0.406}", r"\[0.485, 0.456, 0.406\]"),
+        ("preprocess:\n  mean: 0.485, 0.456, 0.406", r"\[0.485, 0.456, 0.406\]"),
+        ("preprocess: {order: rgb, bgr}", "preprocess.bgr is not a setting"),
+        ("params: {act:relu}", "write `act: relu`"),
+        ("precison:", "did you mean precision"),
+        ("batch: 1.000", "no thousands separator"),
+        ("size: 1,280", "no thousands separator"),
+        ("workspace: 1,5 GiB", "1.5GiB"),
+        ("workspace: 1 000", "1.5GiB"),
+    ],
+)
+def test_a_slip_is_never_read_as_another_value(load, text, message):
+    with pytest.raises(TrtxError, match=rf"(?s)mine.yaml:[34]: .*{message}"):
+        load(text)
+
+
+def test_known_keys_with_no_value_take_their_defaults(load):
+    assert load("postprocess: {conf: , iou}\ntuning:\nparams: {act: }").settings == load().settings
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("\n  1: cat\n  2: dog", "data.yaml:4: names has `2: dog`, and no class 0\n.* 0 to 1"),
+        ("\n  0: cat\n  2: dog", "data.yaml:4: names has `2: dog`, and no class 1"),
+        ("\n  0: cat\n  1:", "data.yaml:4: entry 1 of names has no name"),
+        ("\n  - cat\n  - 1: dog", "data.yaml:4: entry 1 of names is not one name"),
+        (" {0: cat, 1:dog}", "data.yaml:2: `1:dog` has no space"),
+        (" cat, dog", r"data.yaml:2: names must be a list"),
+    ],
+)
+def test_a_data_sets_faulty_names_are_shown_in_its_own_file(load, tmp_path, names, message):
+    (tmp_path / "data.yaml").write_text(f"nc: 2\nnames:{names}\n")
+    with pytest.raises(TrtxError, match=message):
+        load("labels: data.yaml").read_labels("labels")

@@ -46,3 +46,36 @@ def test_alias_expansion_and_size_are_limited():
     for text in ("\n".join(lines), "#" * (yamlfile.MAX_BYTES + 1)):
         with pytest.raises(TrtxError, match="limit"):
             yamlfile.parse(text, "f")
+
+
+@pytest.mark.parametrize(
+    ("text", "slip", "remedy"),
+    [
+        ("{conf:0.6}", "`conf:0.6` has no space", "`conf: 0.6`"),
+        ("{size: 64, act:relu}", "`act:relu` has no space", "`act: relu`"),
+        ("{0:cat, 1:dog}", "`0:cat` has no space", "`0: cat`"),
+        ("{conf: 0,6, iou: 0.5}", "`conf: 0,6` ends the value at 0", "write 0.6"),
+        ("{conf: 0,6, iou: 0,6}", "`conf: 0,6` ends the value at 0", "write 0.6"),
+        ("{max_objects: 1,000}", "`max_objects: 1,000` ends the value at 1", "write 1000"),
+        ("{mean: 0.485, 0.456, 0.406}", "`mean: 0.485, 0.456, 0.406`", "[0.485, 0.456, 0.406]"),
+        ("{mean: 0,485, 0,456, 0,406}", "`mean: 0,485, 0,456, 0,406`", "decimals with a point"),
+        ("{y: Conv(x, c=8, k=3)}", "`y: Conv(x, c=8, k=3)`", '"Conv(x, c=8, k=3)"'),
+        ("{iou: 0.5, conf=0.6}", "`conf=0.6` is a key with no colon", "`conf: 0.6`"),
+        ("{conf 0.6}", "`conf 0.6` is a key with no colon", "`conf: 0.6`"),
+        ("{0.4, 0.5}", "`0.4` is a key with no colon", "[a, b]"),
+        ("1\nsize:640\nbatch: 2", "`size:640` has no space", "`size: 640`"),
+        ("\n  conf:0.6\n  iou: 0.5", "`conf:0.6` has no space", "`conf: 0.6`"),
+    ],
+)
+def test_a_slip_is_shown_with_its_repair(text, slip, remedy):
+    with pytest.raises(TrtxError) as caught:
+        yamlfile.parse(f"# a note\na: {text}", "f")
+    assert slip in caught.value.cause
+    assert remedy in caught.value.hints[-1]
+    assert caught.value.place.line == 2 + ("\n" in text)
+
+
+def test_braces_may_hold_blanks_ranges_and_json():
+    text = '{a: , 0: , b, batch: 1:4:8, "c":1,d: 2,e: "x, y", f: {}, g: []}'
+    blanks = {"a": None, "0": None, "b": None, "f": {}, "g": []}
+    assert yamlfile.parse(text, "f").data == blanks | {"batch": "1:4:8", "c": "1", "d": "2", "e": "x, y"}

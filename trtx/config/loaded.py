@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trtx import catalog, files, yamlfile
 from trtx.config.settings import Settings, Shapes
@@ -25,7 +26,7 @@ class Config:
     def name(self) -> str:
         return self.path.stem
 
-    def place(self, key: str, *inner: str) -> Place:
+    def place(self, key: str, *inner: str | int) -> Place:
         if key in self.overridden:
             return Place(f"option {key}")
         return self.document.place(*key.split("."), *inner)
@@ -87,22 +88,45 @@ class Config:
 
     def read_labels(self, key: Literal["labels", "default_labels"]) -> tuple[str, ...] | None:
         value = getattr(self.settings, key)
-        if isinstance(value, str):
-            path = catalog.find("labels", value, self.folder(key), self.place(key))
-            if path.suffix.lower() not in (".yaml", ".yml"):
-                return tuple(filter(None, map(str.strip, files.read_text(path, 16 << 20).splitlines())))
-            data_set = yamlfile.read(path).data
-            value = data_set.get("names") if isinstance(data_set, dict) else data_set
-            if value is None:
-                raise TrtxError("has no `names:`", "list the classes under it", place=path)
-        if isinstance(value, dict) and set(map(str, value)) == set(map(str, range(len(value)))):
-            value = [value[number] for number in sorted(value, key=int)]  # as in a YOLO data set's YAML
-        if value is None or (
-            isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
-        ):
-            return None if value is None else tuple(value)
+        if value is None:
+            return None
+        if not isinstance(value, str):
+            return _names(value, key, partial(self.place, key))
+        path = catalog.find("labels", value, self.folder(key), self.place(key))
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            return tuple(filter(None, map(str.strip, files.read_text(path, 16 << 20).splitlines())))
+        data_set = yamlfile.read(path)
+        if isinstance(data_set.data, list):
+            return _names(data_set.data, "names", data_set.place)
+        if not isinstance(data_set.data, dict) or data_set.data.get("names") is None:
+            raise TrtxError("has no `names:`", "list the classes under it", place=path)
+        return _names(data_set.data["names"], "names", partial(data_set.place, "names"))
+
+
+def _names(value: Any, key: str, place: Callable[..., Place]) -> tuple[str, ...]:
+    """The classes' names, from a list or from a mapping of their numbers. `place(entry)` is where one is."""
+    if not isinstance(value, dict | list | tuple):
         raise TrtxError(
-            f"{key} must be a file, a list of names, or names numbered from 0",
-            "write `labels: [cat, dog]`",
-            place=self.place(key),
+            f"{key} must be a list of names, or names numbered from 0",
+            f"write `{key}: [cat, dog]`",
+            place=place(),
         )
+    entries = value if isinstance(value, dict) else dict(enumerate(value))
+    for entry, name in entries.items():
+        if not isinstance(name, str):
+            raise TrtxError(
+                f"entry {entry} of {key} {'has no name' if name is None else 'is not one name'}",
+                "write `0: cat` or `- cat`, with quotes round a name that is `null` or holds `,` or `: `",
+                place=place(entry),
+            )
+    by_number = {str(entry): name for entry, name in entries.items()}
+    numbers = dict.fromkeys(map(str, range(len(entries))))
+    for entry, name in entries.items():
+        if str(entry) not in numbers:
+            missing = next(number for number in numbers if number not in by_number)
+            raise TrtxError(
+                f"{key} has `{entry}: {name}`, and no class {missing}",
+                f"the names must be numbered from 0, as the model's classes are: 0 to {len(entries) - 1}",
+                place=place(entry),
+            )
+    return tuple(by_number[number] for number in numbers)

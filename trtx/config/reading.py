@@ -20,6 +20,12 @@ from trtx.manifest import Postprocess, Preprocess
 FORMAT = "1"
 _WEIGHT_SUFFIXES = (".wts", ".weights", ".pt", ".pth", ".safetensors")
 _PATHS = ("netdef", "weights", "labels", "default_labels", "timing_cache", "calibration")
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "tuning": Tuning,
+    "preprocess": Preprocess,
+    "postprocess": Postprocess,
+    "tensorrtx": Tensorrtx,
+}
 
 
 @runtime_checkable
@@ -62,6 +68,7 @@ def load(name: Source, overrides: Mapping[str, Any] | None = None) -> Config:
         raise _refusal(error, document, set(keyed)) from None
     overridden = frozenset(name for keys in keyed for name in (keys[0], ".".join(keys)))
     loaded = Config(path, settings, document, overridden, held)
+    _check_whole_numbers(data, loaded)
     if not settings.netdef and not settings.onnx:
         raise TrtxError("netdef is missing", "add it, or `onnx:`", place=loaded.place("netdef"))
     for key in ("onnx", "onnx_head", "onnx_plugins", "input_shapes"):
@@ -79,10 +86,22 @@ def load(name: Source, overrides: Mapping[str, Any] | None = None) -> Config:
 def nearest_key(name: str) -> str:
     """A remedy if a config key at any depth is like `name`, and otherwise nothing."""
     keys = {key: key for key in Settings.model_fields}
-    for record in (Tuning, Preprocess, Postprocess, Tensorrtx):
-        keys |= {key: f"{record.__name__.lower()}.{key}" for key in record.model_fields}
+    for section, record in _SECTIONS.items():
+        keys |= {key: f"{section}.{key}" for key in record.model_fields}
     near = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0.75)
     return f"did you mean {keys[near[0]]}?" if near else ""
+
+
+def _check_whole_numbers(data: dict[str, Any], loaded: Config) -> None:
+    """Refuses `1.000`, which pydantic reads as 1, and which is a thousand in much of the world."""
+    for section, key in (("postprocess", "max_objects"), ("postprocess", "top"), ("tensorrtx", "records")):
+        written = data[section].get(key) if isinstance(data.get(section), dict) else None
+        if isinstance(written, str) and re.fullmatch(r"\d{1,3}\.000", written):
+            raise TrtxError(
+                f"{section}.{key} cannot be {written}",
+                f"write {written.replace('.', '')} or {written[:-4]}, with no separator",
+                place=loaded.place(f"{section}.{key}"),
+            )
 
 
 def _full_key(key: str) -> list[str]:
@@ -106,18 +125,32 @@ def _stated(document: yamlfile.Document, path: Path) -> dict[str, Any]:
         )
     if "layers" in document.data and "config" not in document.data:
         return {"netdef": path.name}
-    data = _without_blanks(deepcopy(document.data))
+    data = deepcopy(document.data)
     version = data.pop("config", None)
     if version != FORMAT:
         cause = "`config:` is missing" if version is None else f"config format {version} is unknown"
         raise TrtxError(cause, f"this trtx reads `config: {FORMAT}`", place=document.place("config"))
-    return data
+    return _without_blanks(data, Settings)
 
 
-def _without_blanks(data: Any) -> Any:
+def _without_blanks(data: dict[str, Any], record: type[BaseModel]) -> dict[str, Any]:
+    """Drops known keys that have no value, so that they take defaults. Unknown ones stay, to be refused."""
+    kept = {}
+    for key, value in data.items():
+        if key in record.model_fields and value is None:
+            continue
+        if isinstance(value, dict) and key in _SECTIONS:
+            value = _without_blanks(value, _SECTIONS[key])
+        elif isinstance(value, dict) and key in ("params", "replace", "input_shapes"):
+            value = _filled(value)
+        kept[key] = value
+    return kept
+
+
+def _filled(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
-    return {key: _without_blanks(value) for key, value in data.items() if value is not None}
+    return {key: _filled(value) for key, value in data.items() if value is not None}
 
 
 def _refusal(
@@ -147,6 +180,11 @@ def _refusal(
         else:
             cause = f"{name} cannot be {problem['input']}"
             remedy = re.sub(r"^Value error, | or instance of \w+", "", problem["msg"]).replace("Input", "it")
+            written = str(problem["input"])
+            if problem["type"] in ("int_parsing", "float_parsing") and "," in written:
+                remedy = yamlfile.comma_remedy(written)
+            elif problem["type"] in ("dict_type", "model_type") and re.match(r"\w+:\S", written):
+                remedy = "put a space after each key's colon"
         from_option = any(tuple(keys[: len(given)]) == given[: len(keys)] for given in overridden)
         place = f"option {name}" if from_option else document.place(*keys)
         problems.setdefault(name, TrtxError(cause, remedy, place=place))

@@ -17,6 +17,8 @@ def _numbers(separator: str, count: int, form: str) -> BeforeValidator:
     """Reads `count` numbers, as text or as a list. One number stands for them all."""
 
     def split(value: Any) -> Any:
+        if re.fullmatch(r"\d[,.]\d{3}", str(value).strip()):
+            raise ValueError(f"write it as {form}, with no thousands separator")
         parts = value if isinstance(value, list | tuple) else re.split(separator, str(value).strip())
         if len(parts) not in (1, count) or not all(re.search(r"^\s*-?[\d_.]+\s*$", str(n)) for n in parts):
             raise ValueError(f"write it as {form}")
@@ -47,6 +49,9 @@ def _each_side_rising(sizes: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
 
 
 def _megabytes(value: Any) -> Any:
+    # pydantic reads as far as it can and drops the rest, so `1,5 GiB` would be one byte.
+    if isinstance(value, str) and not re.fullmatch(r"\d*\.?\d+\s*[A-Za-z]*", value.strip()):
+        raise ValueError("write a number of MiB, or a number and a unit, such as 1500 or 1.5GiB")
     return f"{value}MiB" if re.fullmatch(r"[\d.]+", str(value).strip()) else value
 
 
