@@ -138,3 +138,28 @@ def test_the_timing_cache_is_kept_and_no_other_file_is_taken_for_it(tensorrt, tm
     first = path.stat().st_size
     engine_of(case("maxpool", precision="fp32", opt_level=1, timing_cache=path), tensorrt)
     assert 110 < first < path.stat().st_size
+
+
+def indexing(length):
+    """An FP16 network whose argmax is an output, is joined to FP16 values, and enters arithmetic."""
+    lines = ("scores: relu(x)", "best: argmax(scores)", "both: cat(best, max(scores, axes=[1], keep=true))")
+    lines += ("far: best * 1001 + 1",)
+    return written([length], *lines, outputs="best, both, far", precision="fp16", batch=2)
+
+
+@pytest.mark.parametrize("length", [100, 5000])
+@pytest.mark.parametrize("where", ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def test_an_index_is_exact_in_fp16_and_so_is_what_reads_it(length, where, request):
+    backend = Backend() if where == "cpu" else request.getfixturevalue("tensorrt")
+    indices = [length - 1, min(4099, length - 3)]
+    found = trtx.load(engine_of(indexing(length), backend)).infer(np.eye(length, dtype=np.float32)[indices])
+    assert found["best"].tolist() == [[index] for index in indices]
+    assert found["both"].tolist() == [[index, 1] for index in indices]
+    assert found["far"].tolist() == [[index * 1001 + 1] for index in indices]
+
+
+def test_rtx_builds_a_long_argmax_in_fp32_after_fp16_layers(rtx):
+    built = indexing(5000)
+    types = {node.name: node.dtype for node in optimise(built, rtx).nodes}
+    assert [types[name] for name in ("scores", "best", "both")] == ["float16", "float32", "float32"]
+    assert engine_of(built, rtx).plan
