@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import trtx
 from tests import models
 from trtx import TrtxError, catalog, config, model, weights
 
@@ -46,6 +48,7 @@ def test_ranges_follow_the_batch_and_size(tmp_path):
         ("variant: Wide", "yaml:4: .* has no variant Wide\n  did you mean wide"),
         ("params:\n  clases: 3", "yaml:5: .* has no param clases\n  did you mean classes"),
         ("params:\n  conf: 0.1", "yaml:5: .* has no param conf\n  did you mean postprocess.conf"),
+        ("params: {classes: 3, wide}", "yaml:4: .* has no param wide"),
         ("batch: 1:1:4096\nsize: 1024", "yaml:4: images would be .* past the limit"),
     ],
 )
@@ -60,3 +63,18 @@ def test_three_means_for_one_channel_are_refused(tmp_path):
     path = models.classifier(tmp_path, "params: {channels: 1}")
     with pytest.raises(TrtxError, match="one channel"):
         bound(path, preprocess={"mean": [0.1, 0.2, 0.3]})
+
+
+@pytest.mark.parametrize("source", ["labels", "default_labels", "weights"])
+def test_a_detector_that_decodes_its_own_boxes_keeps_its_labels(tmp_path, source):
+    netdef = (
+        "netdef: 1\ninputs: {x: [3, 8, 8]}\nlayers:\n  row: Conv(x, c=6, k=8, p=0, bias=true)\n"
+        "  boxes: reshape(to=[-1, 1, 6])\noutputs: [boxes]\n"
+    )
+    stated = "" if source == "weights" else f"{source}: [cat, dog]"
+    path = models.write(tmp_path, "own", netdef, f"task: detect\n{stated}")
+    arrays = {"row.weight": np.zeros(6 * 3 * 64), "row.bias": np.array([1, 1, 5, 5, 0.9, 1])}
+    weights.write(tmp_path / "own.wts", arrays, weights.Facts(labels=None if stated else ("cat", "dog")))
+    engine = trtx.build(path, tmp_path / "own.engine", backend="cpu")
+    assert engine.manifest.classes == 2
+    assert trtx.load(engine.path)(np.zeros((8, 8, 3), np.uint8)).labels == ["dog"]

@@ -37,7 +37,8 @@ class Model:
 
     @property
     def classes(self) -> int | None:
-        return _class_count(self.graph, self.task)
+        count = _class_count(self.graph, self.task)
+        return len(self.labels) if count is None and self.task == "detect" and self.labels else count
 
     @property
     def point_size(self) -> int:
@@ -124,7 +125,9 @@ def _definition(config: Config) -> netdef.Netdef:
     if variant is not None and variant not in definition.variants:
         remedy = suggest(variant, definition.variants) or "it has no variants, so leave it out"
         raise TrtxError(f"{file} has no variant {variant}", remedy, place=config.place("variant"))
-    for name in config.settings.params:
+    # The settings leave out a param that has no value, and its name may still be a slip.
+    written = config.document.data.get("params") if "config" in config.document.data else None
+    for name in (*config.settings.params, *(written if isinstance(written, dict) else ())):
         if name not in definition.params:
             # `--set` takes params and keys alike, so a name that is no param may be a key.
             remedy = nearest_key(name) or suggest(name, definition.params) or "it has none, so leave it out"
@@ -202,7 +205,10 @@ def _class_count(graph: Graph, task: Task | None) -> int | None:
 def _labels(
     config: Config, graph: Graph, task: Task | None, from_weights: tuple[str, ...] | None
 ) -> tuple[str, ...] | None:
-    """The config's `labels`, else the checkpoint's, else its `default_labels` if they are as many."""
+    """The config's `labels`, else the checkpoint's, else its `default_labels` if they are as many.
+
+    A detector that decodes its own boxes does not show how many classes it has, so any number will do.
+    """
     count = _class_count(graph, task)
     stated, default = config.read_labels("labels"), config.read_labels("default_labels")
     if stated is not None:
@@ -213,9 +219,10 @@ def _labels(
                 place=config.place("labels"),
             )
         return stated
-    if from_weights is not None and len(from_weights) == count:
+    uncounted = count is None and task == "detect"
+    if from_weights and (uncounted or len(from_weights) == count):
         return from_weights
-    if default is not None and len(default) == count:
+    if default and (uncounted or len(default) == count):
         log.debug("the weights name no classes, so the config's default labels are used")
         return default
     return None
