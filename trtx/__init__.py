@@ -34,6 +34,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "weights":
+        return importlib.import_module("trtx.weights")
     if name not in _HOMES:
         raise AttributeError(f"module 'trtx' has no attribute {name!r}")
     return getattr(importlib.import_module(f"trtx.{_HOMES[name]}"), name)

@@ -162,3 +162,19 @@ def test_one_large_tensor_streams(path):
 def test_needs_no_torch():
     code = "import sys, trtx.weights; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "False\n"
+
+
+def test_paths_may_be_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write("~/a.wts", {"w": np.arange(3)}, Facts(labels=("cat",)))
+    found = read(str(tmp_path / "a.wts"))
+    assert (found.path, found.facts.labels) == (tmp_path / "a.wts", ("cat",))
+    assert found.arrays["w"].tolist() == [0, 1, 2]
+    with pytest.raises(TrtxError, match="no such weight file"):
+        read("~/absent.wts")
+
+
+def test_importing_trtx_is_enough_to_reach_it(tmp_path):
+    (tmp_path / "a.wts").write_text(CLEAN)
+    script = "import sys, trtx; print(len(trtx.weights.read(sys.argv[1]).arrays))"
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.wts"], text=True) == "3\n"

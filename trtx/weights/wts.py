@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.files import beside, replacing
+from trtx.files import beside, locate, replacing
 from trtx.weights import hexwords
 from trtx.weights.facts import Facts, encode_sidecar, read_sidecar
 from trtx.weights.reader import EXPORT_COMMAND, read_arrays
@@ -32,7 +32,9 @@ class Weights:
         return _digest(self.arrays)
 
 
-def read(path: Path) -> Weights:
+def read(path: str | Path) -> Weights:
+    """Read a .wts, with the facts in its sidecar if it has one."""
+    path = locate(path)
     if not os.path.exists(path):  # noqa: PTH110  Path.exists raises on a name that is too long
         raise TrtxError("no such weight file", f"make it with {EXPORT_COMMAND}", place=path)
     bare = Weights(path, read_arrays(path))
@@ -44,8 +46,9 @@ def read(path: Path) -> Weights:
     return weights
 
 
-def write(path: Path, arrays: Mapping[str, np.ndarray], facts: Facts | None = None) -> None:
+def write(path: str | Path, arrays: Mapping[str, np.ndarray], facts: Facts | None = None) -> None:
     """Write arrays of any shape and real type. With no facts, an earlier sidecar goes with its weights."""
+    path = locate(path)
     if not arrays:
         raise TrtxError("there are no tensors to write", "a .wts needs at least one", place=path)
     for name in arrays:
