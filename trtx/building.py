@@ -39,7 +39,8 @@ def build(
     Other keywords override the config's keys and the netdef's params: `weights="best.wts"`, `classes=3`.
     """
     chosen = Backend.choose(backend, target, device)
-    return build_config(config.load(config_name, settings), chosen, None if output is None else Path(output))
+    path = None if output is None else files.locate(output)
+    return build_config(config.load(config_name, settings), chosen, path)
 
 
 def build_config(loaded: config.Config, backend: Backend, output: Path | None) -> Engine:
@@ -214,7 +215,7 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
 
 def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
     with bound.config.blaming("layout"):
-        interface = tensorrtx.Interface(bound.graph, bound.config.settings.tensorrtx)
+        interface = tensorrtx.Interface(bound.graph, bound.config)
     graph = interface.applied(optimise(bound, backend))
     engine = make_engine(replace(bound, graph=interface.renamed(bound.graph)), graph, backend)
     facts = {"tensorrtx": interface.buffer, "point_size": 3 if bound.point_size else 0}

@@ -8,9 +8,10 @@ import pytest
 import trtx
 from tests import models
 from tests.deploy import networks
-from trtx import TrtxError, config
+from trtx import TrtxError, config, model
 from trtx.building import Backend, build_config
 from trtx.nvinfer import trt
+from trtx.passes.tensorrtx import Interface
 
 BACKENDS = ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)]
 
@@ -167,3 +168,38 @@ def test_the_calls_of_tensorrtxs_programs_work_on_tensorrt_8(name, tensorrt, tmp
 def test_what_has_no_such_layout_is_refused(write, settings, message, tmp_path):
     with pytest.raises(TrtxError, match=message):
         built(write(tmp_path), Backend(), layout="tensorrtx", **settings)
+
+
+def interface(name, **settings):
+    loaded = config.load(name, {"size": 64, **settings})
+    return Interface(model.unbound(loaded).graph, loaded)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "records", "floor", "warning"),
+    [
+        ("yolo26n-nms-free", {}, 300, 0.3, ""),
+        ("yolo26n", {"head": "OneToOneHead"}, 300, 0.3, ""),
+        ("yolo26n-obb", {"head": "OneToOneHead", "tensorrtx.floor": 0.5}, 300, 0.5, ""),
+        ("yolo26n", {"tensorrtx.records": 1000}, 1000, 0.001, "this head needs NMS"),
+        ("yolo26n-pose", {}, 1000, 0.001, ""),
+        ("yolo11n", {}, 1000, 0.001, ""),
+        (
+            "yolov3-tiny",
+            {},
+            1000,
+            0.001,
+            "yolov3 program reads records of 7 values, and this engine's have 38",
+        ),
+    ],
+)
+def test_each_family_fits_its_program_or_is_told_why_not(name, settings, records, floor, warning, caplog):
+    found = interface(name, **settings).settings
+    assert (found.records, found.floor) == (records, floor)
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize("name", ["yolo26n", "yolo26n-obb"])
+def test_yolo26s_head_that_needs_nms_is_refused_with_the_settings_that_fit(name):
+    with pytest.raises(TrtxError, match=r"(?s)needs NMS.*head=OneToOneHead.*tensorrtx.records=1000"):
+        interface(name)

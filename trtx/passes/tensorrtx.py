@@ -3,11 +3,13 @@
 Unlike the other passes, this one changes a graph's interface, so it comes last and is not probed.
 """
 
+import logging
+import re
 from dataclasses import replace
 
 import numpy as np
 
-from trtx.config import Tensorrtx
+from trtx.config import Config, Tensorrtx
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, Symbolic, dims, ops
 from trtx.graph.selection import Largest, Sign, Threshold, TopRows
@@ -15,15 +17,21 @@ from trtx.graph.yolo import YoloDecode
 from trtx.manifest import Buffer
 from trtx.passes.rewrite import Rewrite, Steps
 
+log = logging.getLogger(__name__)
+
 MAX_CANDIDATES = 1 << 21  # whose keys all differ in float32
 _NAMES = {"yolov5": ("data", "prob"), "yolov8": ("images", "output")}
 _PROTOTYPES = "proto"
+# tensorrtx's yolo26 programs draw every record, with no threshold and no NMS. These are its config.h's.
+_YOLO26 = {"records": 300, "floor": 0.3}
+# The values in a record of the programs that neither buffer fits, by the number in the family's name.
+_OTHER_LENGTHS = {"3": 7, "4": 7, "7": 6, "9": 38, "10": 6, "13": 6}
 
 
 class Interface:
     """What tensorrtx's engine of this network would look like. A network that has none is refused."""
 
-    def __init__(self, graph: Graph, settings: Tensorrtx) -> None:
+    def __init__(self, graph: Graph, config: Config) -> None:
         decoded = graph[next(iter(graph.outputs))]
         head, drop = decoded.op, "leave out `layout`"
         if not isinstance(head, YoloDecode) or head.head == "grid" or len(graph.inputs) > 1:
@@ -38,6 +46,9 @@ class Interface:
             )
         if len(graph.outputs) != 1 + bool(head.masks):
             raise TrtxError("tensorrtx's programs read only the boxes and the masks' prototypes", drop)
+        settings = config.settings.tensorrtx
+        if head.head == "distances" and head.task in ("detect", "obb"):  # all that it has YOLO26 programs for
+            settings = _for_yolo26(graph, config)
         self.head, self.settings = head, settings
         self.buffer = Buffer(
             family="yolov5" if head.coupled else "yolov8", points=head.keypoints[0] if head.keypoints else 17
@@ -50,6 +61,7 @@ class Interface:
                 f"a layer or a tensor already has the name {self.input} or {self.output}",
                 "choose others with tensorrtx.input and tensorrtx.output",
             )
+        _warn_of_other_programs(config, self.buffer)
 
     def renamed(self, graph: Graph) -> Graph:
         """The graph with its input under tensorrtx's name."""
@@ -69,6 +81,32 @@ class Interface:
         for node in prototypes:  # TensorRT 8 numbers outputs by their layers' order, and this one is second
             outputs[_PROTOTYPES] = packer.reshaped(node, *node.shape[1:]).name
         return replace(packer.rewrite.graph(), outputs=outputs)
+
+
+def _for_yolo26(graph: Graph, config: Config) -> Tensorrtx:
+    """The settings that fit tensorrtx's yolo26 programs. A head that needs NMS must state `records`."""
+    stated = config.settings.tensorrtx
+    # A fused checkpoint's one-to-one head loses its prefix on import, and its config turns NMS off.
+    if config.settings.postprocess.iou == 1 or any("one2one" in name for name in graph.pruned().parameters):
+        return Tensorrtx.model_validate(_YOLO26 | stated.model_dump(exclude_unset=True))
+    cause = "this head needs NMS, and tensorrtx's yolo26 programs have none"
+    remedy = "for those, build a config such as yolo26n-nms-free, or add --set head=OneToOneHead"
+    if "records" not in stated.model_fields_set:
+        other = "for a program that does NMS, such as its yolo11's, add --set tensorrtx.records=1000"
+        raise TrtxError(cause, remedy, other)
+    log.warning("%s; %s", cause, remedy)
+    return stated
+
+
+def _warn_of_other_programs(config: Config, buffer: Buffer) -> None:
+    """Only a model's names tell its family, since several families share each kind of head."""
+    names = f"{config.name} {config.settings.netdef}".lower()
+    if family := re.search(rf"yolov({'|'.join(_OTHER_LENGTHS)})(?!\d)", names):
+        log.warning(
+            "tensorrtx's %s program reads records of %d values, and this engine's have %d; "
+            "run it with tensorrtx's %s program",
+            *(family[0], _OTHER_LENGTHS[family[1]], buffer.width, buffer.family),
+        )
 
 
 class _Packer(Steps):
