@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,16 @@ def test_videos_among_images(trtx):
         assert frames[0][1].shape == (64, 96, 3)
         assert frames[5][1][8:14, 44:60].mean() > 40  # the caption
     assert Path("labels/12:30 \u732b_000039.txt").read_text() == "1 0.875 0.3125 0.166667 0.125\n"
+
+
+@pytest.mark.parametrize(("degrees", "shown"), [(0, Fraction(16, 9)), (90, Fraction(9, 16))])
+def test_an_anamorphic_video_is_saved_with_its_aspect(trtx, degrees, shown):
+    videos.write("wide.mov", PICTURES[:3], aspect=Fraction(32, 27), shown={"degrees": degrees})
+    trtx("run hot.engine wide.mov --save out")
+    height, width, _ = videos.read("out/wide.mp4")[0][1].shape
+    assert [aspect * Fraction(width, height) for aspect in videos.pixel_aspects("out/wide.mp4")] == [
+        shown
+    ] * 2
 
 
 def test_a_cut_video_is_named_after_its_frames_have_run(trtx):
