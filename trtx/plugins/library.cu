@@ -187,6 +187,8 @@ const bool registered = registry && registry->registerCreator(*new Creator(TRTX_
 extern "C" __attribute__((visibility("default"))) int trtx_alias(const char* version) {
     static Creator* alias = nullptr;
     if (!version) return registry->deregisterCreator(*alias);
-    alias = new Creator(version);
-    return registry->registerCreator(*alias, "");
+    auto* offered = new Creator(version);
+    if (!registry->registerCreator(*offered, "")) return false;  // an earlier alias must stay removable
+    alias = offered;
+    return true;
 }
