@@ -69,7 +69,7 @@ def test_three_means_for_one_channel_are_refused(tmp_path):
 def test_a_detector_that_decodes_its_own_boxes_keeps_its_labels(tmp_path, source):
     netdef = (
         "netdef: 1\ninputs: {x: [3, 8, 8]}\nlayers:\n  row: Conv(x, c=6, k=8, p=0, bias=true)\n"
-        "  boxes: reshape(to=[-1, 1, 6])\noutputs: [boxes]\n"
+        "  boxes: reshape(to=[1, 6])\noutputs: [boxes]\n"
     )
     stated = "" if source == "weights" else f"{source}: [cat, dog]"
     path = models.write(tmp_path, "own", netdef, f"task: detect\n{stated}")

@@ -180,7 +180,7 @@ def comma_remedy(written: str) -> str:
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", written):
         return f"write {written.replace(',', '')}, with no separator"
     if re.fullmatch(r"-?0,\d+", written):
-        return f"write {written.replace(',', '.')}, with a decimal point"
+        return f"write {written.replace(',', '.')}: a number takes a decimal point"
     if re.fullmatch(r"-?\d+,\d+", written):
         return f"write {written.replace(',', '.')} for one number, or [{written.replace(',', ', ')}] for two"
     if re.search(r"(?<![\d.])0,\d", written):
