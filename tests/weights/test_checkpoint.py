@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from trtx.errors import TrtxError
-from trtx.weights.checkpoint import load
+from trtx.weights.checkpoint import damage_reported, load
 
 SAVERS = {
     "zip": torch.save,
@@ -146,3 +146,8 @@ def test_module_that_contains_itself(path):
     torch.save(model, path)
     with pytest.raises(TrtxError, match="contains itself"):
         load(path)
+
+
+def test_running_out_of_memory_is_not_called_damage(tmp_path):
+    with pytest.raises(TrtxError, match="not enough memory"), damage_reported(tmp_path / "a.pt"):
+        np.empty(1 << 60, np.uint8)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx.errors import TrtxError
+from trtx.errors import TrtxError, lack_of_memory
 from trtx.weights.containers import SAVE_STATE_DICT, read_container
 from trtx.weights.unpickle import Record, Tensor
 
@@ -58,7 +58,7 @@ def damage_reported(path: Path) -> Iterator[None]:
     except TrtxError:
         raise
     except Exception as error:
-        raise TrtxError(
+        raise lack_of_memory(error, path) or TrtxError(
             f"is damaged or truncated: {str(error)[:200] or type(error).__name__}",
             "download or copy the checkpoint again",
             place=path,
