@@ -34,7 +34,7 @@ class Loaded:
 
     def __init__(self, path: Path, stream: Stream) -> None:
         driver = cuda.open_driver()
-        self.runtime = trt.Runtime(nvinfer.logger())
+        self.runtime = nvinfer.create_runtime()
         self.engine = self.runtime.deserialize_cuda_engine(path.read_bytes())
         self.context = self.engine.create_execution_context()
         self.buffers = []

@@ -1,6 +1,7 @@
 """What this machine has of all that trtx can use, and what to install for the rest."""
 
 import ctypes
+import json
 import os
 import platform
 import re
@@ -11,26 +12,29 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 
 from trtx import cuda, files, nvinfer
+from trtx.cuda import machine, nvcc, nvrtc
 from trtx.errors import TrtxError
 from trtx.plugins import compiler
 
 PATIENCE = 120  # seconds for each program that is asked
-_DRIVER = "install NVIDIA's driver, and in Docker add --gpus all; until then, trtx runs on the CPU"
 _NO_PLUGIN = "only C++ plugins need it: --decode layers builds YOLO without"
 _LOAD_TENSORRT = """
-import sys
+import json, sys
 from trtx import TrtxError, cuda, nvinfer
 try:
     version = nvinfer.version()
-    if cuda.device_count():  # with no GPU, this crashes TensorRT 8.6
-        nvinfer.trt.Runtime(nvinfer.logger())
+    nvinfer.check_driver()
+    if cuda.device_count():
+        nvinfer.create_runtime()
+except TrtxError as error:
+    print(json.dumps({"error": [error.cause, *error.hints]}))
 except Exception as error:
-    sys.exit(error.cause if isinstance(error, TrtxError) else str(nvinfer.failure(repr(error))))
-print(version.rtx, version.number)
+    sys.exit(str(nvinfer.failure(repr(error))))
+else:
+    print(json.dumps({"version": [version.rtx, version.number]}))
 """
 
 
@@ -44,16 +48,16 @@ class Finding:
 
 def findings(release: str) -> Iterator[Finding]:
     """`release` is trtx's own."""
-    machine = _Machine()
+    this = _Machine()
     checks: dict[str, Callable[[], str]] = {
-        "trtx": lambda: f"{release}, on {machine.python()}",
-        "driver": machine.driver,
-        "GPU": machine.gpus,
-        "kernels": machine.kernels,
-        "TensorRT": machine.tensorrt,
-        "compiler": machine.nvcc,
-        "headers": machine.headers,
-        "cache": machine.cache,
+        "trtx": lambda: f"{release}, on {this.python()}",
+        "driver": this.driver,
+        "GPU": this.gpus,
+        "kernels": this.kernels,
+        "TensorRT": this.tensorrt,
+        "compiler": this.nvcc,
+        "headers": this.headers,
+        "cache": this.cache,
     }
     for name, check in checks.items():
         try:
@@ -68,28 +72,29 @@ class _Machine:
     """Each check describes what it found, or raises a TrtxError. Some use what earlier ones learned."""
 
     def __init__(self) -> None:
-        self.driver_major: int | None = None
         self.version: nvinfer.Version | None = None
 
     @cached_property
     def library(self) -> ctypes.CDLL:
-        try:
-            return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        except OSError as error:
-            raise TrtxError("not found", _DRIVER) from error
+        library = machine.libcuda()
+        assert library is not None
+        return library
 
     def python(self) -> str:
-        return f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+        system = f"{platform.system()} {platform.machine()}{', Jetson' if machine.is_jetson() else ''}"
+        return f"Python {platform.python_version()}, {system}"
 
     def driver(self) -> str:
-        number = ctypes.c_int()
-        if self.library.cuDriverGetVersion(ctypes.byref(number)):
-            raise TrtxError("libcuda is a stub", "take CUDA's stubs folder off LD_LIBRARY_PATH", _DRIVER)
-        self.driver_major = number.value // 1000
-        return f"for CUDA up to {self.driver_major}.{number.value % 1000 // 10}"
+        found = machine.driver_version()
+        if machine.libcuda() is None:
+            raise TrtxError("not found", _driver_remedy())
+        if found is None:
+            stubs = "take CUDA's stubs folder off LD_LIBRARY_PATH"
+            raise TrtxError("libcuda is a stub", stubs, _driver_remedy())
+        return "for CUDA up to {}.{}".format(*found)
 
     def gpus(self) -> str:
-        if self.driver_major is None:
+        if machine.driver_version() is None:
             raise TrtxError("none can be seen without the driver")
         if not cuda.device_count():
             hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -113,45 +118,39 @@ class _Machine:
     def kernels(self) -> str:
         """The letterbox and NMS are compiled at run time, so one kernel is tried."""
         source = 'extern "C" __global__ void nothing() {}'
-        pin = f"<{self.driver_major + 1}" if self.driver_major else ""
-        remedy = f"pip install 'cuda-bindings[all]{pin}'"
-        try:
-            if not cuda.device_count():
-                from trtx.cuda.with_bindings import compile_source
-
-                compile_source(source, "sm_80")
-                return f"compile, with cuda-bindings {metadata.version('cuda-bindings')}"
-            driver = cuda.open_driver()
-            with driver.current():
-                driver.load(driver.compile(source, driver.architecture), "nothing")
-        except ImportError as error:
-            raise TrtxError(f"cuda-bindings does not load: {error}", remedy) from error
-        except TrtxError as error:
-            raise TrtxError(error.cause, *dict.fromkeys([*error.hints, remedy])) from error
-        return f"compile and load, with {driver.name}"
+        if not cuda.device_count():
+            found = nvrtc.find("sm_80")
+            found.compile(source, "sm_80")
+            return f"compile, with {found}"
+        driver = cuda.open_driver()
+        with driver.current():
+            name = driver.compiler()
+            driver.load(driver.compile(source, driver.architecture), "nothing")
+        return f"compile and load, with {name} and {driver.name}"
 
     def tensorrt(self) -> str:
-        package = f"tensorrt-cu{self.driver_major}" if self.driver_major in (12, 13) else "tensorrt"
-        remedy = nvinfer.INSTALL.replace("tensorrt", package, 1)
-        if not nvinfer.installed():
-            raise TrtxError("not installed", remedy)
+        package = nvinfer.installed()
+        if package is None:
+            raise TrtxError("not installed", nvinfer.install_remedy())
         # In a process of its own, since one that does not suit the driver can crash.
         search = f"import sys; sys.path[:] = {sys.path!r}"
-        kind, number = _ask([sys.executable, "-c", search + _LOAD_TENSORRT], remedy).split()[-2:]
-        self.version = nvinfer.Version(kind == "True", number)
+        printed = _ask([sys.executable, "-c", search + _LOAD_TENSORRT], *nvinfer.replace_remedy(package))
+        answer = json.loads(printed.splitlines()[-1])
+        if "error" in answer:
+            raise TrtxError(*answer["error"])
+        self.version = nvinfer.Version(*answer["version"])
         return str(self.version)
 
     def nvcc(self) -> str:
         path = compiler.find_nvcc()
         if path is None:
             raise TrtxError("nvcc was not found", "install the CUDA toolkit, or set CUDA_HOME", _NO_PLUGIN)
-        release = re.search(r"release ([\d.]+)", _ask([path, "--version"], "reinstall the CUDA toolkit"))
-        _preprocess("", "install a g++ that this CUDA toolkit supports")
-        found = f"nvcc {release[1] if release else 'of unknown release'}, at {path}"
-        if release and self.driver_major and int(release[1].split(".")[0]) > self.driver_major:
-            remedy = f"upgrade the driver, or install the toolkit of CUDA {self.driver_major}"
-            raise TrtxError(f"{found}, is newer than the driver", remedy, _NO_PLUGIN)
-        return found
+        _preprocess("", "install a g++ that this CUDA toolkit supports, or reinstall the toolkit")
+        try:
+            nvcc.check_driver(path)
+        except TrtxError as error:
+            raise TrtxError(error.cause, *error.hints, _NO_PLUGIN) from error
+        return f"nvcc {nvcc.version(path)}, at {path}"
 
     def headers(self) -> str:
         if self.version and not self.version.plugins:
@@ -171,6 +170,12 @@ class _Machine:
         except TrtxError as error:
             raise TrtxError(error.cause, "set TRTX_CACHE to a writable folder") from error
         return str(path.parents[1])
+
+
+def _driver_remedy() -> str:
+    if machine.is_jetson():
+        return "install JetPack 6 or later, and in Docker add --runtime nvidia"
+    return "install NVIDIA's driver, and in Docker add --gpus all; until then, trtx runs on the CPU"
 
 
 def _preprocess(source: str, *remedy: str) -> str:

@@ -14,17 +14,18 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from trtx import cuda
+from trtx.cuda import machine, nvrtc
+from trtx.cuda.interrupts import interruptible
 from trtx.errors import TrtxError, suggest
 
 log = logging.getLogger("trtx.tensorrt")
 
 PACKAGES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
-INSTALL = (
-    "pip install tensorrt   (for GeForce and RTX cards, or tensorrt-rtx; on Jetson it comes with JetPack)"
-)
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,37 @@ def installed() -> str | None:
     return next((name for name in candidates if importlib.util.find_spec(name)), None)
 
 
+def install_remedy(package: str = "tensorrt") -> str:
+    """How to get the build of this package that suits the machine."""
+    if machine.is_jetson():
+        return (
+            "use the TensorRT of JetPack 6 or later: sudo apt install nvidia-jetpack, and make the virtual "
+            "environment with /usr/bin/python3 -m venv --system-site-packages"
+        )
+    major = machine.driver_major()
+    return f"pip install {package.replace('_', '-')}{f'-cu{major}' if major in (12, 13) else ''}"
+
+
+def rtx_remedy() -> str:
+    """How to build for a GPU that the machine lacks. Jetson has no way, and gets an empty hint."""
+    if machine.is_jetson():
+        return ""
+    return "or pip install tensorrt-rtx (beside TensorRT, set TRTX_TENSORRT=rtx), and use --target sm_89"
+
+
 @cache
 def _package() -> ModuleType:
     name = installed()
     if name is None:
-        raise TrtxError("TensorRT is not installed", "to stay on the CPU, build with --backend cpu", INSTALL)
+        on_cpu = "to stay on the CPU, build with --backend cpu"
+        raise TrtxError("TensorRT is not installed", on_cpu, install_remedy())
     try:
         package = importlib.import_module(name)
     except (ImportError, OSError) as error:
-        raise TrtxError(f"{name} is installed but does not load: {error}", INSTALL) from error
+        raise TrtxError(f"{name} is installed but does not load: {error}", *replace_remedy(name)) from error
     found = Version(name != "tensorrt", package.__version__)
     if not found.rtx and (found.major, found.minor) < (8, 6):
-        raise TrtxError(f"{found} is too old; trtx needs 8.6 or later", INSTALL)
+        raise TrtxError(f"{found} is too old; trtx needs 8.6 or later", *replace_remedy(name))
     return package
 
 
@@ -133,12 +153,74 @@ def failure(cause: str, *hints: str, place: object = None) -> TrtxError:
     return TrtxError(cause, *reasons, *hints, place=place)
 
 
-def create_builder() -> trt.Builder:
+def _wheels(package: str) -> list[int]:
+    """The CUDA major version of each of pip's builds of a package. They share files, so the last counts."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        return []
+    found = Path(spec.origin).parents[1].glob(f"{package}_cu[0-9][0-9]_libs-*.dist-info")
+    in_order = sorted(found, key=lambda path: path.stat().st_mtime)
+    return [int(path.name.removeprefix(f"{package}_cu")[:2]) for path in in_order]
+
+
+def replace_remedy(package: str) -> tuple[str, ...]:
+    """How to replace an installed package. Uninstalling it alone would leave its libraries in use."""
+    name = package.replace("_", "-")
+    parts = [f"{name}-cu{major}{part}" for major in _wheels(package) for part in ("", "-libs", "-bindings")]
+    if not parts:
+        return (install_remedy(package),)
+    return f"pip uninstall -y {name} {' '.join(parts)}", f"then {install_remedy(package)}"
+
+
+def check_driver() -> None:
+    """Refuses a TensorRT from pip that was built for a newer CUDA than the driver runs."""
+    name, driver = _package().__name__, machine.driver_major()
+    if driver and (wheels := _wheels(name)) and wheels[-1] > driver:
+        raise TrtxError(
+            f"{version()} is built for CUDA {wheels[-1]}, and the driver is for CUDA {driver}",
+            f"{machine.driver_upgrade(wheels[-1])}, or replace it:",
+            *replace_remedy(name),
+        )
+
+
+def _check_gpu() -> None:
+    """Without a usable driver, TensorRT crashes the process as it starts."""
+    if not cuda.device_count():
+        raise TrtxError(
+            f"{version()} cannot start without an NVIDIA GPU, and none was found",
+            "`trtx doctor` says what is missing",
+        )
+    check_driver()
+
+
+@cache
+def _warn_without_nvrtc() -> None:
+    """An engine for another program needs no NVRTC, so its absence does not stop a build."""
+    if cuda.device_count() and os.environ.get("TRTX_CUDA_DRIVER", "").lower() != "pycuda":
+        try:
+            nvrtc.find()
+        except TrtxError as error:
+            log.warning("trtx can build here, but cannot run an engine on images: %s", error)
+
+
+def _start(kind: Any) -> Any:
     _errors.clear()
     try:
-        return trt.Builder(logger())
-    except TypeError as error:  # how the bindings report a null builder
+        return interruptible(lambda: kind(logger()))
+    except TypeError as error:  # how the bindings report a null object
         raise failure(f"{version()} cannot start", "check that the NVIDIA driver suits it") from error
+
+
+def create_builder() -> trt.Builder:
+    if not version().rtx:  # which can build with no GPU
+        _check_gpu()
+    _warn_without_nvrtc()
+    return _start(trt.Builder)
+
+
+def create_runtime() -> trt.Runtime:
+    _check_gpu()
+    return _start(trt.Runtime)
 
 
 def create_network(builder: trt.Builder) -> trt.INetworkDefinition:

@@ -119,9 +119,13 @@ def test_what_triton_cannot_load_is_refused_with_every_remedy(tmp_path):
     padded = built.manifest.inputs[0].model_copy(update={"channels_last": True})
     python = Plugin(name="YoloLayer_TRT", version="trtx-1", kind="python")
     with pytest.raises(
-        TrtxError, match=r"(?s)Python plugin.*HWC8.*--plugin cpp.*channels_last=false --batch"
+        TrtxError,
+        match=r"(?s)Python plugin.*HWC8.*with --decode layers --set tuning.channels_last=false --batch",
     ):
         triton.export(for_tensorrt(built, inputs=(padded,), plugins=(python,)), tmp_path / "models")
+    own = python.model_copy(update={"name": "Own"})
+    with pytest.raises(TrtxError, match=r"(?s)libnvinfer-headers-dev.*rebuild it with --plugin cpp"):
+        triton.export(for_tensorrt(built, plugins=(own,)), tmp_path / "models")
     assert not (tmp_path / "models").exists()
 
 

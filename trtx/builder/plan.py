@@ -10,6 +10,7 @@ from trtx import nvinfer
 from trtx.builder import progress, timing_cache
 from trtx.builder.network import Network
 from trtx.builder.recipe import Recipe
+from trtx.cuda.interrupts import interruptible
 from trtx.graph import dims
 from trtx.nvinfer import trt
 
@@ -58,9 +59,17 @@ def optimise(
         config.max_aux_streams = settings.aux_streams
     if settings.targets:
         nvinfer.set_targets(config, settings.targets)
+    else:
+        nvinfer.check_driver()  # TensorRT-RTX has come this far unchecked
+    with progress.showing(config) as cancel:
+        return interruptible(lambda: _build(builder, network, config, settings), cancel)
+
+
+def _build(
+    builder: trt.Builder, network: trt.INetworkDefinition, config: trt.IBuilderConfig, settings: Settings
+) -> bytes:
     cache = settings.timing_cache and timing_cache.attach(config, settings.timing_cache)
-    with progress.showing(config):
-        plan = builder.build_serialized_network(network, config)
+    plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise nvinfer.failure(
             f"{nvinfer.version()} could not build the engine",

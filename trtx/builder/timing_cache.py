@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,11 +20,22 @@ def default_path(gpu: str) -> Path:
 
 
 def attach(config: trt.IBuilderConfig, path: Path) -> trt.ITimingCache:
-    """Gives the build the stored timings. The result must outlive the build."""
+    """Gives the build the stored timings. The result must outlive the build.
+
+    A rejected file in our own cache folder, as after a driver upgrade, is dropped. The user's never is.
+    """
     cache = _read(config, path)
-    if cache is None or not config.set_timing_cache(cache, False):
-        cause = f"is not a timing cache of {nvinfer.version()} on this GPU"
-        raise nvinfer.failure(cause, "delete it, or name another with --timing-cache", place=path)
+    if cache is not None and config.set_timing_cache(cache, False):
+        return cache
+    cause = f"is not a timing cache of {nvinfer.version()} on this GPU"
+    error = nvinfer.failure(cause, "delete it, or name another with --timing-cache", place=path)
+    if path.parent != default_path("").parent:
+        raise error
+    log.info("TensorRT rejects the stored kernel timings, so it will measure them afresh")
+    with suppress(OSError):  # `store` reports a folder that cannot be written
+        path.unlink()
+    cache = config.create_timing_cache(b"")
+    config.set_timing_cache(cache, False)
     return cache
 
 

@@ -1,28 +1,16 @@
 """CUDA behind one small interface, with two drivers: cuda-bindings and pycuda."""
 
-import ctypes
 import os
-import sys
 from functools import cache
 
+from trtx.cuda import machine
 from trtx.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
+from trtx.cuda.machine import device_count
 from trtx.errors import TrtxError, suggest
 
 __all__ = ["Driver", "Graph", "Kernel", "Memory", "Pinned", "Stream", "device_count", "open_driver"]
 
 DRIVERS = ("cuda-bindings", "pycuda")
-
-
-@cache
-def device_count() -> int:
-    """How many GPUs NVIDIA's driver offers. It needs neither Python package."""
-    try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    failed = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
 
 
 def open_driver(device: int = 0, name: str | None = None) -> Driver:
@@ -37,6 +25,8 @@ def open_driver(device: int = 0, name: str | None = None) -> Driver:
         )
     if not 0 <= device < device_count():
         raise TrtxError(f"there is no GPU {device}", f"choose a device from 0 to {device_count() - 1}")
+    if name == "cuda-bindings" and (major := machine.driver_major()) and major < 12:
+        raise TrtxError(f"the driver is for CUDA {major}, and trtx needs 12", machine.driver_upgrade(12))
     return _open(device, name)
 
 

@@ -57,9 +57,10 @@ class Driver(ABC):
         self._kernels: dict[tuple[str, str], Kernel] = {}
 
     def kernel(self, source: str, name: str) -> Kernel:
-        """A kernel of this CUDA source, which is compiled once for each kind of GPU and kept on disk."""
+        """A kernel of this CUDA source, compiled once for each GPU and compiler, and kept on disk."""
         if (source, name) not in self._kernels:
-            path = files.cache_path("kernels", source, self.architecture, self.name, suffix=".cubin")
+            key = (source, self.architecture, self.compiler(), COMPILE_OPTIONS)
+            path = files.cache_path("kernels", *key, suffix=".cubin")
             if not path.exists():
                 files.write_bytes(path, self.compile(source, self.architecture))
             self._kernels[source, name] = self.load(path.read_bytes(), name)
@@ -81,6 +82,10 @@ class Driver(ABC):
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """Makes this GPU the calling thread's, and then restores the one before."""
+
+    @abstractmethod
+    def compiler(self) -> str:
+        """The name and version of what compiles kernels."""
 
     @abstractmethod
     def compile(self, source: str, architecture: str) -> bytes: ...

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
-from cuda.bindings import nvrtc
 
-from trtx.cuda.interface import COMPILE_OPTIONS, Driver, Graph, Kernel, Memory, Pinned, Stream
+from trtx.cuda import machine, nvrtc
+from trtx.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
 from trtx.errors import TrtxError
 
 _REMEDIES = {
     "CUDA_ERROR_OUT_OF_MEMORY": "free some GPU memory, or use a smaller batch",
-    "CUDA_ERROR_INVALID_IMAGE": "NVRTC is newer than the driver; upgrade that, or downgrade cuda-bindings",
+    "CUDA_ERROR_INVALID_IMAGE": "delete `kernels` in the cache folder, which `trtx doctor` names",
 }
 
 
@@ -27,26 +27,21 @@ def _check(result: tuple[Any, ...]) -> Any:
 
 def compile_source(source: str, architecture: str) -> bytes:
     """A cubin from NVRTC, which needs no GPU."""
-    try:
-        program = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"trtx.cu", 0, [], []))
-    except RuntimeError as error:
-        raise TrtxError("NVRTC was not found", "pip install 'cuda-bindings[all]'") from error
-    try:
-        options = [option.encode() for option in (f"--gpu-architecture={architecture}", *COMPILE_OPTIONS)]
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            log = bytes(_check(nvrtc.nvrtcGetProgramLogSize(program)))
-            _check(nvrtc.nvrtcGetProgramLog(program, log))
-            raise TrtxError("a CUDA kernel does not compile", *log.decode().rstrip("\0\n").splitlines())
-        cubin = bytes(_check(nvrtc.nvrtcGetCUBINSize(program)))
-        _check(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return cubin
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    return nvrtc.find(architecture).compile(source, architecture)
 
 
 def current_device() -> int:
     """The GPU on which the calling thread is working."""
     return int(_check(cu.cuCtxGetDevice()))
+
+
+def _elapsed(start: Any, end: Any) -> float:
+    """The milliseconds between two events. cuda-bindings 13 would ask for a call that came in CUDA 12.8."""
+    library, milliseconds = machine.libcuda(), ctypes.c_float()
+    assert library is not None
+    events = (ctypes.c_void_p(int(event)) for event in (start, end))
+    _check((cu.CUresult(library.cuEventElapsedTime(ctypes.byref(milliseconds), *events)),))
+    return milliseconds.value
 
 
 class BindingsDriver(Driver):
@@ -81,6 +76,9 @@ class BindingsDriver(Driver):
         _, mode = cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         release(handle)
         cu.cuThreadExchangeStreamCaptureMode(mode)
+
+    def compiler(self) -> str:
+        return str(nvrtc.find(self.architecture))
 
     def compile(self, source: str, architecture: str) -> bytes:
         return compile_source(source, architecture)
@@ -137,7 +135,7 @@ class BindingsDriver(Driver):
             work(stream)
             _check(cu.cuEventRecord(end, stream.native))
             _check(cu.cuEventSynchronize(end))
-            return _check(cu.cuEventElapsedTime(start, end))
+            return _elapsed(start, end)
         finally:
             cu.cuEventDestroy(start)
             cu.cuEventDestroy(end)

@@ -1,6 +1,7 @@
 """The pycuda driver. It has no CUDA graphs, and compiles kernels with nvcc."""
 
 import ctypes
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import numpy as np
 import pycuda.compiler
 import pycuda.driver as cu
 
+from trtx.cuda import nvcc
 from trtx.cuda.interface import COMPILE_OPTIONS, Driver, Kernel, Memory, Pinned, Stream
 from trtx.errors import TrtxError
 
@@ -34,6 +36,13 @@ class PycudaDriver(Driver):
             raise TrtxError(f"CUDA failed: {error}") from error
         finally:
             cu.Context.pop()
+
+    def compiler(self) -> str:
+        path = shutil.which("nvcc")
+        if path is None:
+            raise TrtxError("nvcc was not found", "the pycuda driver needs nvcc on the PATH")
+        nvcc.check_driver(path)
+        return f"nvcc {nvcc.version(path)}"
 
     def compile(self, source: str, architecture: str) -> bytes:
         try:

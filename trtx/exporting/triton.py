@@ -13,6 +13,7 @@ from trtx.errors import TrtxError
 from trtx.exporting import pbtxt
 from trtx.exporting.triton_configs import LABELS, Configs
 from trtx.manifest import Engine
+from trtx.plugins import compiler
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +63,14 @@ def _check_servable(engine: Engine, configs: Configs) -> None:
             f"is a {'TensorRT-RTX' if manifest.tensorrt else 'CPU'} engine, which Triton cannot load",
             "rebuild it on the server's GPU, with the TensorRT that your Triton release has:",
             "trtx build CONFIG --backend tensorrt --batch 1:4:8 --set tuning.channels_last=false",
+            "for YOLO add --decode layers, unless you have nvcc and TensorRT's headers for its plugin",
             place=engine.path,
         )
     obstacles = {}
-    if any(plugin.kind == "python" for plugin in manifest.plugins):
-        obstacles["it holds a Python plugin"] = "--plugin cpp (or, for YOLO, --decode layers)"
+    in_python = {plugin.name for plugin in manifest.plugins if plugin.kind == "python"}
+    needs_cpp = bool(in_python - {plugins.YOLO_LAYER.name})
+    if in_python:  # as a rule, because there were no headers to compile it with
+        obstacles["it holds a Python plugin"] = "--plugin cpp" if needs_cpp else "--decode layers"
     if any(tensor.channels_last for tensor in manifest.inputs):
         obstacles["its input is in the padded HWC8 layout"] = "--set tuning.channels_last=false"
     if configs.takes_images and configs.batches.min[0] > 1:
@@ -74,6 +78,7 @@ def _check_servable(engine: Engine, configs: Configs) -> None:
     if obstacles:
         raise TrtxError(
             f"cannot be served by Triton: {', and '.join(obstacles)}",
+            f"for --plugin cpp, {compiler.HEADERS_REMEDY}" if needs_cpp else "",
             f"rebuild it with {' '.join(obstacles.values())}",
             place=engine.path,
         )

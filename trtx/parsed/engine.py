@@ -13,6 +13,7 @@ from onnx import TensorProto
 from trtx import files, manifest, nvinfer
 from trtx.builder import plan
 from trtx.config import Config, Settings
+from trtx.cuda.interrupts import interruptible
 from trtx.errors import TrtxError
 from trtx.manifest import Engine, Precision, Target
 from trtx.nvinfer import trt
@@ -36,7 +37,8 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     if target is None:
         raise TrtxError(
             "only TensorRT builds an ONNX model, and this build is for the CPU",
-            "build on a machine with an NVIDIA GPU; or pip install tensorrt-rtx, and add --target sm_89",
+            "build on a machine with an NVIDIA GPU",
+            nvinfer.rtx_remedy(),
             place=model.path,
         )
     if output is not None:
@@ -49,7 +51,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
         builder = nvinfer.create_builder()
         network = nvinfer.create_network(builder)
         parser = trt.OnnxParser(network, nvinfer.logger())  # it owns the weights until the build returns
-        _parse(parser, model, config)
+        interruptible(lambda: _parse(parser, model, config))
     given = layers.listed(network, model)
     inputs = tuple(_described(network.get_input(index)) for index in range(network.num_inputs))
     outputs = tuple(_described(network.get_output(index)) for index in range(network.num_outputs))

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from trtx import files
+from trtx.cuda import nvcc, nvrtc
 from trtx.errors import TrtxError
 from trtx.plugins.definition import Definition
 
@@ -17,6 +18,7 @@ HEADERS_REMEDY = (
     "install TensorRT's headers (libnvinfer-headers-dev, or include/ of github.com/NVIDIA/TensorRT at your "
     "version's tag) and, unless the compiler finds them, set TENSORRT_ROOT to the folder that holds include/"
 )
+_OPTIONS = ("--shared", "-O3", "--std=c++17", "-w", "-Xcompiler=-fPIC,-fvisibility=hidden")
 
 
 def find_nvcc() -> str | None:
@@ -26,35 +28,42 @@ def find_nvcc() -> str | None:
 
 def library(definition: Definition, tensorrt_major: int, architecture: str) -> Path:
     """The shared library for this TensorRT and GPU (`sm_90`), from the cache or newly compiled."""
-    source = definition.library_source
-    path = files.cache_path("plugins", source, tensorrt_major, architecture, suffix=".so")
+    source, program = definition.library_source, find_nvcc()
+    # A library's name is a digest of what was compiled, and then one of how.
+    what = files.cache_path("plugins", source, tensorrt_major, architecture, suffix="")
+    if program is None:  # as in a container that was given the cache and no toolkit
+        if cached := list(what.parent.glob(f"{what.name}*.so")):
+            return max(cached, key=lambda path: path.stat().st_mtime)
+        raise TrtxError(
+            f"{definition.name} cannot be compiled without nvcc", "install the CUDA toolkit, or set CUDA_HOME"
+        )
+    how = files.cache_path("plugins", nvcc.version(program), _OPTIONS, suffix=".so")
+    path = what.with_name(f"{what.name}-{how.name}")
     if not path.exists():
-        files.write_bytes(path, _compile(definition.name, source, tensorrt_major, architecture))
+        files.write_bytes(path, _compile(program, definition.name, source, tensorrt_major, architecture))
     return path
+
+
+def library_to_load(definition: Definition, tensorrt_major: int, architecture: str) -> Path:
+    """The shared library for this process, whose driver must be able to run it."""
+    if program := find_nvcc():
+        nvcc.check_driver(program)
+    return library(definition, tensorrt_major, architecture)
 
 
 def check(definition: Definition, architecture: str) -> None:
     """Compiles the kernel with NVRTC, as the Python plugin will. That needs no GPU, nvcc or headers."""
-    try:
-        from trtx.cuda.with_bindings import compile_source
-    except ImportError as error:
-        raise TrtxError("NVRTC was not found", "pip install 'cuda-bindings[all]'") from error
-    compile_source(definition.device_source, architecture)
+    nvrtc.find(architecture).compile(definition.device_source, architecture)
 
 
-def _compile(name: str, source: str, tensorrt_major: int, architecture: str) -> bytes:
-    nvcc = find_nvcc()
-    if nvcc is None:
-        raise TrtxError(
-            f"{name} cannot be compiled without nvcc", "install the CUDA toolkit, or set CUDA_HOME"
-        )
-    log.info("compiling %s with %s", name, nvcc)
+def _compile(program: str, name: str, source: str, tensorrt_major: int, architecture: str) -> bytes:
+    log.info("compiling %s with %s", name, program)
     root = os.environ.get("TENSORRT_ROOT")
     with files.refusing(Path("the temporary folder")), tempfile.TemporaryDirectory() as folder:
         Path(folder, "plugin.cu").write_text(source, encoding="utf-8")
         command = [
-            *(nvcc, "--shared", "-O3", "--std=c++17", f"--gpu-architecture={architecture}", "-w"),
-            *("-Xcompiler=-fPIC,-fvisibility=hidden", f"-DTRTX_TENSORRT_MAJOR={tensorrt_major}"),
+            *(program, *_OPTIONS),
+            *(f"--gpu-architecture={architecture}", f"-DTRTX_TENSORRT_MAJOR={tensorrt_major}"),
             *([f"-I{Path(root, 'include').resolve()}"] if root else []),
             *("plugin.cu", "-ldl", "-o", "plugin.so"),
         ]

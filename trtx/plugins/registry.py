@@ -36,7 +36,8 @@ def register(
     if not found.plugins:
         raise TrtxError(
             f"{found} has no plugins, and this needs {provider.name}",
-            "use TensorRT itself: pip install tensorrt, and leave out --target",
+            "use TensorRT itself, and leave out --target",
+            nvinfer.install_remedy(),
         )
     if isinstance(provider, Library):
         require_trust(provider.path)
@@ -109,7 +110,7 @@ def _ensure(definition: Definition, architecture: str, kind: Kind) -> None:
         if key in _registered:
             return
         if kind == "cpp":
-            owner: Any = ctypes.CDLL(str(compiler.library(definition, found.major, architecture)))
+            owner: Any = ctypes.CDLL(str(compiler.library_to_load(definition, found.major, architecture)))
         elif found.python_plugins:
             from trtx.plugins.python_plugin import Creator
 

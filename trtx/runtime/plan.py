@@ -9,6 +9,7 @@ import numpy as np
 
 from trtx import nvinfer, plugins
 from trtx.cuda import Driver, Memory, Stream
+from trtx.cuda.interrupts import interruptible
 from trtx.errors import TrtxError
 from trtx.manifest import Engine, Target
 from trtx.nvinfer import trt
@@ -24,12 +25,12 @@ class Plan:
         assert self.manifest.tensorrt is not None
         check_target(self.manifest.tensorrt, nvinfer.version(), driver.architecture, engine.path)
         with driver.current():
+            self._runtime = nvinfer.create_runtime()  # must outlive the engine
             for plugin in self.manifest.plugins:
                 plugins.recall(plugin, driver.architecture, engine.path)
             if any(layer.kind.startswith("plugin_v") for layer in self.manifest.layers):
                 trt.init_libnvinfer_plugins(nvinfer.logger(), "")  # ONNX's parser may use NVIDIA's own
-            self._runtime = trt.Runtime(nvinfer.logger())  # must outlive the engine
-            self.engine = self._runtime.deserialize_cuda_engine(engine.plan)
+            self.engine = interruptible(lambda: self._runtime.deserialize_cuda_engine(engine.plan))
         if self.engine is None:
             raise nvinfer.failure(
                 f"{nvinfer.version()} cannot load it on {driver.gpu}", _REBUILD, place=engine.path
