@@ -40,7 +40,7 @@ def test_nvrtc_suits_the_driver_and_the_gpu(driver, architecture, expected, both
     driver_for(driver, 2)
     found = nvrtc.find(architecture)
     assert found.version[0] == expected
-    assert found.compile(kernels.source("nms"), architecture).startswith(b"\x7fELF")
+    assert found.compile(kernels.source("nms.cu"), architecture).startswith(b"\x7fELF")
 
 
 def test_a_missing_nvrtc_is_named_for_the_driver(driver_for, monkeypatch, caplog):

@@ -38,11 +38,11 @@ sys.exit(cli.main(sys.argv[2:]))
 """
 
 
-def assert_stops(folder, number, *flags):
+def assert_stops(folder, number, *flags, prelude=""):
     engine = folder / "hot.engine"
     words = [int(number), "build", models.hot_cell(folder), "-o", engine, "--opt-level", 0, *flags]
     done = subprocess.run(
-        [sys.executable, "-c", INTERRUPTED_BUILD, *map(str, words)],
+        [sys.executable, "-c", prelude + INTERRUPTED_BUILD, *map(str, words)],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
@@ -56,6 +56,11 @@ def assert_stops(folder, number, *flags):
 
 def test_ctrl_c_stops_a_build(rtx, tmp_path):
     assert_stops(tmp_path, signal.SIGINT, "--target", "sm_89")
+
+
+def test_sigterm_stops_a_build_that_does_not_return_in_time(rtx, tmp_path):
+    impatient = "from trtx.cuda import interrupts; interrupts._GRACE = 0"
+    assert_stops(tmp_path, signal.SIGTERM, "--target", "sm_89", prelude=impatient)
 
 
 @pytest.mark.gpu
@@ -110,6 +115,14 @@ def test_only_our_own_rejected_timing_cache_is_dropped(rtx, tmp_path, monkeypatc
     with pytest.raises(trtx.TrtxError, match="is not a timing cache"):
         timing_cache.attach(builder.create_builder_config(), theirs)
     assert (ours.exists(), theirs.read_bytes()) == (False, b"stale")
+
+
+def test_an_engine_is_not_taken_for_a_timing_cache(rtx, tmp_path):
+    settings = {"target": "sm_89", "opt_level": 0, "decode": "layers"}
+    engine = trtx.build(models.hot_cell(tmp_path), tmp_path / "a.engine", **settings)
+    with pytest.raises(trtx.TrtxError, match="is an engine"):
+        trtx.build(models.hot_cell(tmp_path), timing_cache=engine.path, **settings)
+    assert engine.path.read_bytes() == engine.plan
 
 
 @pytest.mark.gpu

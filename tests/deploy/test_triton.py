@@ -141,6 +141,15 @@ def test_it_replaces_its_own_models_and_no_others(engine, tmp_path):
     assert tree(folder) == before
 
 
+def test_a_model_with_no_config_is_not_replaced(engine, tmp_path):
+    plan = tmp_path / "a_engine/1/model.plan"
+    plan.parent.mkdir(parents=True)
+    plan.write_bytes(b"theirs")
+    with pytest.raises(TrtxError, match="did not write"):
+        triton.export(for_tensorrt(engine), tmp_path, "a")
+    assert plan.read_bytes() == b"theirs"
+
+
 def test_the_python_models_need_only_their_own_files_and_requirements(engine, tmp_path):
     triton.export(for_tensorrt(engine), tmp_path, "a")
     script = "from trtx.exporting import stages; import sys; print(stages.__file__, *sys.modules, sep='\\n')"

@@ -24,6 +24,8 @@ def attach(config: trt.IBuilderConfig, path: Path) -> trt.ITimingCache:
 
     A rejected file in our own cache folder, as after a driver upgrade, is dropped. The user's never is.
     """
+    if files.has_manifest(path):  # on TensorRT 8.6, both begin with the same bytes
+        raise TrtxError("is an engine, and not a timing cache", "choose another --timing-cache", place=path)
     cache = _read(config, path)
     if cache is not None and config.set_timing_cache(cache, False):
         return cache

@@ -88,8 +88,11 @@ def _check_ours(model: Path) -> None:
     config = model / "config.pbtxt"
     if files.is_file(config):
         with files.reading(config) as file:
-            if file.read(len(HEADER)) != HEADER:
-                raise TrtxError("is a model that trtx did not write", "choose another --name", place=model)
+            foreign = file.read(len(HEADER)) != HEADER
+    else:  # Triton can do without a config
+        foreign = any(files.is_file(path) for path in model.rglob("[!.]*"))
+    if foreign:
+        raise TrtxError("is a model that trtx did not write", "choose another --name", place=model)
 
 
 def _contents(engine: Engine, configs: Configs, home: Path) -> dict[Path, bytes]:
