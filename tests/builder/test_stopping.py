@@ -103,9 +103,7 @@ def test_a_call_that_cannot_be_cancelled_is_left_running():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_only_our_own_rejected_timing_cache_is_dropped(rtx, tmp_path, monkeypatch):
-    """TensorRT-RTX accepts any bytes, so the rejection is stated here, and real in the GPU test."""
     monkeypatch.setenv("TRTX_CACHE", str(tmp_path))
-    monkeypatch.setattr(timing_cache, "_read", lambda config, path: None)
     builder = nvinfer.create_builder()
     ours, theirs = timing_cache.default_path("a GPU"), tmp_path / "theirs.cache"
     ours.parent.mkdir()

@@ -89,7 +89,7 @@ def find(architecture: str | None = None) -> Nvrtc:
 
 
 def _installed(major: int) -> Iterator[Nvrtc]:
-    """Loads each copy in turn: pip's, conda's, the CUDA toolkit's, and the one on the loader's path."""
+    """Loads each copy in turn: pip's, conda's, the CUDA toolkit's, the loader's, and then any other."""
     windows = sys.platform == "win32"
     name = f"nvrtc64_{major}0_0.dll" if windows else f"libnvrtc.so.{major}"
     roots = [Path(folder, _WHEELS[major][1]) for folder in sys.path]
@@ -101,6 +101,12 @@ def _installed(major: int) -> Iterator[Nvrtc]:
     for path in (*(str(path.absolute()) for path in paths if os.access(path, os.R_OK)), name):
         with suppress(OSError):
             yield _load(path)
+    with suppress(ImportError, RuntimeError):  # NVIDIA's search knows more places, but takes no version
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        found = _load(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        if found.version[0] == major:
+            yield found
 
 
 @cache
