@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from trtx import TrtxError, cuda, doctor, nvinfer, plugins
+from trtx.building import Backend
 from trtx.cuda import interface, machine, nvrtc
 from trtx.plugins import compiler
 from trtx.runtime import kernels
@@ -154,4 +155,8 @@ def test_jetson_is_never_sent_to_pips_tensorrt(jetson, monkeypatch):
     with pytest.raises(TrtxError, match="JetPack 6") as absent:
         nvinfer._package.__wrapped__()
     others = [*absent.value.hints, *nvinfer.replace_remedy("tensorrt_rtx"), nvinfer.rtx_remedy()]
+    for choice in ({"name": "tensorrt"}, {"target": "sm_87"}):
+        with pytest.raises(TrtxError) as refused:
+            Backend.choose(**choice)
+        others += refused.value.hints
     assert [text for text in (*remedies.values(), *others) if "pip install" in text] == []

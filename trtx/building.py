@@ -88,7 +88,8 @@ class Backend:
             if not nvinfer.installed() or not nvinfer.version().rtx:
                 raise TrtxError(
                     "only TensorRT-RTX builds for a named GPU",
-                    "leave out --target, or pip install tensorrt-rtx (beside TensorRT, TRTX_TENSORRT=rtx)",
+                    "leave out --target",
+                    nvinfer.rtx_remedy(),
                 )
             return Backend(nvinfer.version(), targets=targets)
         if name == "cpu":
@@ -98,7 +99,8 @@ class Backend:
         if name == "tensorrt":
             raise TrtxError(
                 "TensorRT needs an NVIDIA GPU to build, and none was found",
-                "use --backend cpu; or pip install tensorrt-rtx, and name a GPU with --target sm_89",
+                "use --backend cpu",
+                nvinfer.rtx_remedy(),
             )
         log.info("no NVIDIA GPU was found, so this is a CPU engine and not a TensorRT one")
         return Backend()
