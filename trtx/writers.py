@@ -10,7 +10,6 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
@@ -175,9 +174,9 @@ class Coco(_Labels):
             self._take_ids(annotations, found)
         self._spools, self._whole = ExitStack(), True
         with files.refusing(path):  # on the file's own disk, since /tmp is often small or in memory
-            spool = partial(tempfile.TemporaryFile, dir=files.existing_parent(path))
-            self._images = self._spools.enter_context(spool())
-            self._objects = self._spools.enter_context(spool())
+            folder = files.existing_parent(path)
+            self._images = self._spools.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+            self._objects = self._spools.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
 
     def _take_ids(self, annotations: Path, found: Sequence[sources.Source]) -> None:
         file = read_annotations(annotations)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from os.path import realpath
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise TrtxError("--annotations gives the ids for --coco", "add --coco FILE, or use `trtx eval`")
     if arguments.font and not arguments.save:
         raise TrtxError("--font is for the labels that --save draws", "add --save DIR, or leave it out")
+    for folder in filter(None, (arguments.save, arguments.yolo)):
+        if arguments.coco and Path(realpath(folder)).is_relative_to(realpath(arguments.coco)):
+            remedy = f"give --coco a file's name, such as {folder / 'coco.json'}"
+            raise TrtxError("is a folder of this run's results", remedy, place=arguments.coco)
     found, errors = sources.gather(arguments.sources, outside=arguments.save)
     for error in errors:
         print(error, file=sys.stderr)
