@@ -28,11 +28,17 @@ OUTPUTS = {
     "probe hot.yaml a.png --layer images --save out": ["images.npy", "images.png"],
     "inspect hot.yaml --html out/x": ["x"],
     "inspect hot.engine --html out/x": ["x"],
-    "export triton gpu.engine --name x -o out": ["x/config.pbtxt"],
+    "export triton gpu.engine --name x -o out": ["x/config.pbtxt", "x_engine/1/model.plan"],
     "plugin build --target sm_89 --tensorrt 10 -o out": [LIBRARY],
     "sample linear -o out": ["linear.npz", "linear.engine.json", "linear.wts.json"],
 }
 OTHERS = ["a.png", "truth.json", "hot.yaml", "hot.wts", "hot.engine", "hot.engine.json", "best.pt"]
+SAME_KIND = {
+    ("build", "x"): "hot.engine",
+    ("build", "x.json"): "hot.engine.json",
+    ("wts", "x"): "hot.wts",
+    ("sample", "linear.engine.json"): "hot.engine.json",
+}
 
 
 @pytest.fixture(scope="module")
@@ -64,10 +70,8 @@ def contents():
 @pytest.mark.parametrize("line", OUTPUTS)
 def test_an_output_replaces_only_its_own_kind(trtx, line):
     for name in OUTPUTS[line]:
-        own = {("build", "x"): "hot.engine", ("build", "x.json"): "hot.engine.json", ("wts", "x"): "hot.wts"}
-        own["sample", "linear.engine.json"] = "hot.engine.json"
         for other in OTHERS:
-            if other == own.get((line.split()[0], name)):
+            if other == SAME_KIND.get((line.split()[0], name)):
                 continue
             Path("out", name).parent.mkdir(parents=True)
             shutil.copy(other, Path("out", name))
@@ -85,6 +89,20 @@ def test_an_output_replaces_only_its_own_kind(trtx, line):
 def test_a_file_is_no_folder_for_results(trtx, flag, name):
     before = contents()
     assert "cannot be written" in trtx(f"run hot.engine a.png {flag} {name}", status=2).err
+    assert contents() == before
+
+
+def test_coco_is_refused_at_once_where_the_pictures_would_go(trtx):
+    assert "out/coco.json" in trtx("run hot.engine a.png --save out --coco out", status=2).err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["a.png", "hot.wts", "plan", "plan.json"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_timing_cache_replaces_nothing_else(trtx, rtx, name):
+    trtx("build hot.yaml --target sm_89 --opt-level 0 -o plan")
+    before = contents()
+    trtx(f"build hot.yaml --target sm_89 --opt-level 0 -o new --timing-cache {name}", status=2)
     assert contents() == before
 
 
