@@ -55,12 +55,17 @@ def published_name(text: str) -> str | None:
 def fetch(name: str) -> Path:
     if name in HUGGING_FACE:
         return _from_hugging_face(HUGGING_FACE[name])
-    url = f"{(os.environ.get('TRTX_MIRROR') or 'https://github.com').rstrip('/')}/{GITHUB[name]}"
-    path = cache_path("downloads", url, suffix=f"-{Path(GITHUB[name]).name}")
+    return from_github(GITHUB[name])
+
+
+def from_github(location: str) -> Path:
+    """Return the cached copy of `OWNER/REPOSITORY/...`, fetched from GitHub or `$TRTX_MIRROR` if need be."""
+    url = f"{(os.environ.get('TRTX_MIRROR') or 'https://github.com').rstrip('/')}/{location}"
+    path = cache_path("downloads", url, suffix=f"-{Path(location).name}")
     if not path.is_file():
         log.info("downloading %s", url)
         with replacing(path) as (file,):
-            file.writelines(_stream(url, name))
+            file.writelines(_stream(url, Path(location).stem))
     return path
 
 
