@@ -1,5 +1,7 @@
 """The parser's layers, as a manifest lists them for `trtx inspect`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from trtx.manifest import Layer
