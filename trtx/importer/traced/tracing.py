@@ -1,5 +1,7 @@
 """Running torch.export on a module, with its batch left open where the module allows that."""
 
+from __future__ import annotations
+
 import copy
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export import Dim, ExportedProgram
 
 from trtx.errors import TrtxError
 from trtx.graph import Symbolic
@@ -89,7 +91,12 @@ def doubled(inputs: Tensors) -> list[torch.Tensor]:
 
 def trace_any_batch(module: torch.nn.Module, inputs: Tensors) -> Trace | None:
     """None if the module takes only one batch size. Export would fix a batch of 1, so it is doubled."""
-    larger, shapes = doubled(inputs), ShapesCollection()
+    if not hasattr(Dim, "AUTO"):  # the rest of trtx runs on JetPack 6.0's older PyTorch
+        raise TrtxError(
+            f"tracing a module needs PyTorch 2.5 or later, and this is {torch.__version__}",
+            "upgrade PyTorch, or trace on another machine: the files that it writes work here",
+        )
+    larger, shapes = doubled(inputs), torch.export.ShapesCollection()
     for x in larger:
         shapes[x] = {0: Dim.AUTO}
     try:
@@ -104,7 +111,9 @@ def trace_one_batch(module: torch.nn.Module, inputs: Tensors) -> Trace:
     return translate(_export(module, [x.clone() for x in inputs], None), module, len(inputs[0]))
 
 
-def _export(module: torch.nn.Module, inputs: Tensors, shapes: ShapesCollection | None) -> ExportedProgram:
+def _export(
+    module: torch.nn.Module, inputs: Tensors, shapes: torch.export.ShapesCollection | None
+) -> ExportedProgram:
     try:
         sizes = None if shapes is None else shapes.dynamic_shapes(module, tuple(inputs))
         return torch.export.export(module, tuple(inputs), dynamic_shapes=sizes, strict=False)
