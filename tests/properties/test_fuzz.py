@@ -11,7 +11,7 @@ import pytest
 from tests import models
 from trtx import TrtxError, netdef, tensorfile, weights
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::SyntaxWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::RuntimeWarning", "error::SyntaxWarning")]
 
 NUMBERS = b"0 -1 1 2 3 7 0.5 1e38 1e999 -0.0 1j 99999999999 2147483647 0x1 1_0 007".split()
 WTS_WORDS = [
