@@ -17,7 +17,7 @@ def finite(random, size):
     bits = random.integers(0, 0x7F800000, size, np.uint32) >> random.choice([0, 0, 0, 9, 31], size).astype(
         "u4"
     )
-    return (bits | random.integers(0, 2, size, np.uint32) << 31).view(np.float32)
+    return (bits | random.integers(0, 2, size, np.uint32) << 31).astype("u4").view(np.float32)
 
 
 def bits_of(arrays):

@@ -164,7 +164,7 @@ def _refusal(
             if keys == ["profiles"] and key.isdigit():
                 model = Shapes
                 continue
-            if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            if not hasattr(model, "model_fields"):  # Python 3.10 takes tuple[int] for a class
                 break
             keys.append(key)
             known = model.model_fields
