@@ -32,7 +32,12 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(call):
+    error = call.excinfo and call.excinfo.value
+    if isinstance(error, ModuleNotFoundError) and error.name in LEFT_OUT:  # spares formatting a traceback
+        call.excinfo = pytest.CallInfo.from_call(
+            lambda: pytest.skip(f"needs {error.name}"), call.when
+        ).excinfo
     return skip_if_left_out((yield))
 
 

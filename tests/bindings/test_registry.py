@@ -1,6 +1,6 @@
 """Both kinds of plugin in the real plugin registry of NVIDIA's lean runtimes.
 
-No test here makes a Runtime, which needs a driver.
+A Runtime needs a driver, so no engine is loaded here.
 """
 
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.bindings import heads
-from trtx import TrtxError, nvinfer, plugins
+from trtx import TrtxError, cuda, nvinfer, plugins
 from trtx.nvinfer import trt
 from trtx.plugins import YOLO_LAYER, Format, compiler
 from trtx.plugins.fields import field_collection, field_values
@@ -82,3 +82,14 @@ def test_the_cpp_plugin_is_registered_created_and_serialised(lean, monkeypatch):
     monkeypatch.setenv("TENSORRT_ROOT", root)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(lean.folder), prepend=os.pathsep)
     lean.call(cpp_plugin)
+
+
+def runtime_without_a_driver():
+    with pytest.raises(TrtxError, match="cannot start"):
+        nvinfer.create_runtime()
+
+
+def test_a_runtime_is_refused_where_tensorrt_would_crash(lean):
+    if cuda.device_count():
+        pytest.skip("this machine has a GPU")
+    lean.call(runtime_without_a_driver)

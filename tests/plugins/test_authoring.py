@@ -87,7 +87,7 @@ def test_fields_take_their_types_from_annotations_or_defaults():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("@trtx.plugin\ndef f(x): return x", "mine.py:2: a plugin needs the CUDA source"),
+        ("@trtx.plugin\ndef f(x): return x", "mine.py:[23]: a plugin needs the CUDA source"),
         ("@trtx.plugin(K)\ndef f(x, scale=1.0): return x", r"then `\*`"),
         ("@trtx.plugin(K)\ndef f(x, *, scale): return x", "with their defaults"),
         ("@trtx.plugin(K)\ndef f(*xs): return x", "1 to 16 tensors"),

@@ -158,6 +158,7 @@ def test_a_config_key_takes_its_values(key):
             assert_accepted("keys.yaml")
 
 
+@pytest.mark.slow
 def test_the_shipped_configs_keep_their_names():
     for name in RELEASE["configs"]:
         assert_accepted(name)
