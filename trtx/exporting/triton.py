@@ -26,6 +26,7 @@ REQUIREMENTS = (
     "platformdirs",
     "pycocotools",
     "pydantic>=2.7",
+    "simplejpeg>=1.9",
 )
 
 
