@@ -1,76 +1,37 @@
-"""The TensorRT backend."""
+"""What a predictor needs of the GPU's backend and of the CPU's."""
 
-from __future__ import annotations
-
-import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import numpy as np
 
-from trtx import nvinfer
-from trtx.cuda import Driver, Stream
-from trtx.manifest import Engine
-from trtx.runtime import layout
-from trtx.runtime.lane import GpuLane
-from trtx.runtime.plan import Context, Plan
-from trtx.vision.frames import DeviceFrame, Frame
+from trtx.manifest import Postprocess
+from trtx.vision.frames import Frame
+from trtx.vision.results import Result
 
 
-class GpuBackend:
-    def __init__(self, engine: Engine, driver: Driver, gpu_nms: bool = True) -> None:
-        self.plan = Plan(engine, driver)
-        self.device = f"{driver.gpu}, in {nvinfer.version()}"
-        self._gpu_nms = gpu_nms
-        self._pinned = PinnedFrames(driver)
-        self._latest: tuple[dict[str, tuple[int, ...]], Context, Stream] | None = None
+class Lane(Protocol):
+    """One batch at a time, in buffers that are used again for the next."""
 
-    def lane(self) -> GpuLane:
-        return GpuLane(self.plan, self._gpu_nms, self._pinned.locate)
+    def prepare(self) -> None:
+        """Makes now whatever a batch of any size would make on first use."""
 
-    def empty_frame(self, height: int, width: int) -> np.ndarray:
-        return self._pinned.allocate(height, width)
+    def reserve(self, frame: Frame, settings: Postprocess) -> Callable[[], None] | None:
+        """Takes a place in the batch, or gives None if it is full. Calls must not overlap.
 
-    def context(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Context, Stream]:
-        if self._latest is None or self._latest[0] != shapes:
-            stream = self.plan.driver.stream()
-            self._latest = shapes, Context(self.plan, shapes, self.plan.scratch(), stream), stream
-        return self._latest[1:]
+        What it returns copies the frame in; any thread may call that, and must before `run`.
+        """
+
+    def run(self) -> list[Result]:
+        """The batch's results. Whether it succeeds or not, the lane is then empty."""
+
+
+class Backend(Protocol):
+    device: str
+
+    def lane(self) -> Lane: ...
 
     def infer(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        driver, manifest = self.plan.driver, self.plan.manifest
-        packed = {tensor.name: layout.pack(tensor, inputs[tensor.name]) for tensor in manifest.inputs}
-        with driver.current():
-            context, stream = self.context({name: array.shape for name, array in inputs.items()})
-            for name, array in packed.items():
-                driver.upload(context.buffers[name].pointer, array, stream)
-            context.enqueue(stream)
-            outputs = {
-                tensor.name: np.empty(context.shapes[tensor.name], tensor.dtype)
-                for tensor in manifest.outputs
-            }
-            for name, array in outputs.items():
-                driver.download(array, context.buffers[name].pointer, stream)
-            driver.synchronize(stream)
-        return {name: array.astype(np.float32, copy=False) for name, array in outputs.items()}
+        """The network alone, on tensors whose shapes the engine accepts."""
 
-
-class PinnedFrames:
-    """Frames that callers fill themselves. The letterbox reads them where they lie."""
-
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-        self._pointers: dict[int, int] = {}  # by the frame's id
-
-    def allocate(self, height: int, width: int) -> np.ndarray:
-        with self._driver.current():
-            pinned = self._driver.pin(height * width * 3)
-        frame = pinned.array.reshape(height, width, 3)
-        self._pointers[id(frame)] = pinned.pointer
-        weakref.finalize(frame, self._pointers.pop, id(frame))
-        return frame
-
-    def locate(self, frame: Frame) -> Frame:
-        pointer = self._pointers.get(id(frame))
-        if pointer is None:
-            return frame
-        return DeviceFrame(pointer, (frame.shape[0], frame.shape[1]), frame.strides, None, frame)
+    def empty_frame(self, height: int, width: int) -> np.ndarray: ...

@@ -1,0 +1,76 @@
+"""The TensorRT backend."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+
+import numpy as np
+
+from trtx import nvinfer
+from trtx.cuda import Driver, Stream
+from trtx.manifest import Engine
+from trtx.runtime import layout
+from trtx.runtime.lane import GpuLane
+from trtx.runtime.plan import Context, Plan
+from trtx.vision.frames import DeviceFrame, Frame
+
+
+class GpuBackend:
+    def __init__(self, engine: Engine, driver: Driver, gpu_nms: bool = True) -> None:
+        self.plan = Plan(engine, driver)
+        self.device = f"{driver.gpu}, in {nvinfer.version()}"
+        self._gpu_nms = gpu_nms
+        self._pinned = PinnedFrames(driver)
+        self._latest: tuple[dict[str, tuple[int, ...]], Context, Stream] | None = None
+
+    def lane(self) -> GpuLane:
+        return GpuLane(self.plan, self._gpu_nms, self._pinned.locate)
+
+    def empty_frame(self, height: int, width: int) -> np.ndarray:
+        return self._pinned.allocate(height, width)
+
+    def context(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Context, Stream]:
+        if self._latest is None or self._latest[0] != shapes:
+            stream = self.plan.driver.stream()
+            self._latest = shapes, Context(self.plan, shapes, self.plan.scratch(), stream), stream
+        return self._latest[1:]
+
+    def infer(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        driver, manifest = self.plan.driver, self.plan.manifest
+        packed = {tensor.name: layout.pack(tensor, inputs[tensor.name]) for tensor in manifest.inputs}
+        with driver.current():
+            context, stream = self.context({name: array.shape for name, array in inputs.items()})
+            for name, array in packed.items():
+                driver.upload(context.buffers[name].pointer, array, stream)
+            context.enqueue(stream)
+            outputs = {
+                tensor.name: np.empty(context.shapes[tensor.name], tensor.dtype)
+                for tensor in manifest.outputs
+            }
+            for name, array in outputs.items():
+                driver.download(array, context.buffers[name].pointer, stream)
+            driver.synchronize(stream)
+        return {name: array.astype(np.float32, copy=False) for name, array in outputs.items()}
+
+
+class PinnedFrames:
+    """Frames that callers fill themselves. The letterbox reads them where they lie."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._pointers: dict[int, int] = {}  # by the frame's id
+
+    def allocate(self, height: int, width: int) -> np.ndarray:
+        with self._driver.current():
+            pinned = self._driver.pin(height * width * 3)
+        frame = pinned.array.reshape(height, width, 3)
+        self._pointers[id(frame)] = pinned.pointer
+        weakref.finalize(frame, self._pointers.pop, id(frame))
+        return frame
+
+    def locate(self, frame: Frame) -> Frame:
+        pointer = self._pointers.get(id(frame))
+        if pointer is None:
+            return frame
+        return DeviceFrame(pointer, (frame.shape[0], frame.shape[1]), frame.strides, None, frame)
