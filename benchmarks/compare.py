@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.harness import over
-from trtx import cuda, nvinfer
+from trtx.nvidia import cuda, nvinfer
 
 MODELS, BATCHES = ("yolov5n", "yolov8n"), (1, 32)
 

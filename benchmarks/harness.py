@@ -13,12 +13,13 @@ import numpy as np
 
 import trtx
 from benchmarks import onnx_route
-from trtx import cuda, files
-from trtx.bench import latency, on_host
-from trtx.cuda import Graph, Stream
-from trtx.manifest import read_engine
-from trtx.runtime import layout
-from trtx.runtime.plan import Context, Plan
+from trtx.analysis.bench import latency, on_host
+from trtx.formats import files
+from trtx.formats.manifest import read_engine
+from trtx.nvidia import cuda
+from trtx.nvidia.cuda import Graph, Stream
+from trtx.runtime.gpu import layout
+from trtx.runtime.gpu.plan import Context, Plan
 
 RUNS = 500
 FRAMES = ((640, 480), (1920, 1080))

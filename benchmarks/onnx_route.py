@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import cuda, files, nvinfer
-from trtx.builder import plan, timing_cache
-from trtx.cuda import Graph, Stream
-from trtx.nvinfer import trt
+from trtx.compiler.tensorrt import plan, timing_cache
+from trtx.formats import files
+from trtx.nvidia import cuda, nvinfer
+from trtx.nvidia.cuda import Graph, Stream
+from trtx.nvidia.nvinfer import trt
 
 
 def build(model: Path, output: Path, level: int) -> None:

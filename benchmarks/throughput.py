@@ -11,11 +11,11 @@ import numpy as np
 
 import trtx
 from benchmarks import harness
-from trtx import cuda
-from trtx.batching import Future, Queue
-from trtx.bench import measure
-from trtx.manifest import read_engine
-from trtx.vision.results import Detections, Result
+from trtx.analysis.bench import measure
+from trtx.formats.manifest import read_engine
+from trtx.nvidia import cuda
+from trtx.runtime.batching import Future, Queue
+from trtx.tasks.results import Detections, Result
 
 SAMPLED = 97  # one result in this many is compared with that frame's own, run alone
 

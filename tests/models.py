@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from trtx import config, model, weights
+from trtx import weights
+from trtx.compiler import config, model
 
 DETECTOR = """\
 netdef: 1

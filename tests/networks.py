@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 
 from tests import models
-from trtx.manifest import Target
+from trtx.formats.manifest import Target
 
 # The channels of each map, and what follows the maps in the call.
 HEADS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import config, model
+from trtx.compiler import config, model
 from trtx.graph import BATCH, dims
 
 IMAGE, TOKENS = [8, 10, 12], [6, 16]

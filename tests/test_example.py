@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.deploy import networks
+from tests import networks
 from tests.engines import real_engine
-from trtx import plugins
-from trtx.manifest import read_engine
-from trtx.plugins import compiler
+from trtx.formats.manifest import read_engine
+from trtx.nvidia import plugins
+from trtx.nvidia.plugins import compiler
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 # detect.cpp with the engine left out: it writes the input, and reads the output, on its pipes.
 WITHOUT_TENSORRT = """
 #include "boxes.hpp"

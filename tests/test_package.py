@@ -48,8 +48,8 @@ def test_the_wheel_holds_the_package_and_its_data(wheel):
         "trtx/configs/labels/coco.txt",
         "trtx/configs/yolov5s.yaml",
         "trtx/netdefs/blocks/yolo.yaml",
-        "trtx/plugins/yolo_layer.cu",
-        "trtx/runtime/nms.cu",
+        "trtx/nvidia/plugins/yolo_layer.cu",
+        "trtx/runtime/gpu/nms.cu",
     }
 
 
@@ -81,7 +81,7 @@ def test_the_installed_command_builds_and_runs_a_shipped_model(wheel, tmp_path):
     site = tmp_path / "site"
     output(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    where = "from trtx import catalog; print(catalog.ROOT)"
+    where = "from trtx.formats import catalog; print(catalog.ROOT)"
     assert Path(output(sys.executable, "-c", where, **away).strip()) == site / "trtx"
 
     arrays = models.random_weights("yolov5n", size=64)

@@ -14,8 +14,8 @@ import zipfile
 from pathlib import Path
 
 from tests.needs import data_folder
-from trtx import files
 from trtx.errors import TrtxError
+from trtx.formats import files
 from trtx.weights import download
 
 MODELS = ("yolov5n", "yolov8n", "yolo11n-pose", "yolo26n", "yolo26n-seg")

@@ -13,23 +13,23 @@ from typing import TYPE_CHECKING, Any
 from trtx.errors import TrtxError
 
 if TYPE_CHECKING:
-    from trtx.building import build
-    from trtx.compose import Network
+    from trtx.analysis.probe import compare
+    from trtx.compiler.building import build
     from trtx.importer.traced import from_module
-    from trtx.plugins.authoring import plugin
-    from trtx.predictor import load
-    from trtx.probe import compare
+    from trtx.netdef.compose import Network
+    from trtx.nvidia.plugins.authoring import plugin
+    from trtx.runtime.predictor import load
 
 __all__ = ["Network", "TrtxError", "build", "compare", "from_module", "load", "plugin"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Network": "compose",
-    "build": "building",
-    "compare": "probe",
+    "Network": "netdef.compose",
+    "build": "compiler.building",
+    "compare": "analysis.probe",
     "from_module": "importer.traced",
-    "load": "predictor",
-    "plugin": "plugins.authoring",
+    "load": "runtime.predictor",
+    "plugin": "nvidia.plugins.authoring",
 }
 
 

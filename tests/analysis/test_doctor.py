@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from trtx import cuda, nvinfer
 from trtx.cli import main
-from trtx.plugins import compiler
+from trtx.nvidia import cuda, nvinfer
+from trtx.nvidia.plugins import compiler
 
 NAMES = ["trtx", "driver", "GPU", "kernels", "TensorRT", "compiler", "headers", "cache"]
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from trtx import cuda
 from trtx.cli import main
+from trtx.nvidia import cuda
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests import models
-from trtx import nvinfer, weights
-from trtx.manifest import read_engine
+from trtx import weights
+from trtx.formats.manifest import read_engine
+from trtx.nvidia import nvinfer
 
 ROOT = Path(__file__).parents[2]
 needs_rtx = pytest.mark.skipif(nvinfer.installed() != "tensorrt_rtx", reason="needs tensorrt-rtx")
@@ -120,7 +121,8 @@ def test_a_gpu_with_no_tensorrt_gets_the_install_command(detector, monkeypatch):
     if nvinfer.installed() == "tensorrt":
         pytest.skip("TensorRT is installed")
     monkeypatch.setenv("TRTX_TENSORRT", "tensorrt")
-    code = "from trtx import cli, cuda; cuda.device_count = lambda: 1; raise SystemExit(cli.main())"
+    code = "from trtx import cli; from trtx.nvidia import cuda; cuda.device_count = lambda: 1"
+    code += "; raise SystemExit(cli.main())"
     ran = subprocess.run(
         [sys.executable, "-c", code, "build", detector], cwd=ROOT, capture_output=True, text=True
     )

@@ -14,10 +14,11 @@ import torch
 
 import trtx
 from tests import models, videos
-from tests.deploy.networks import for_tensorrt
-from trtx import files, writers
+from tests.networks import for_tensorrt
 from trtx.cli import main, run
-from trtx.plugins import compiler
+from trtx.formats import files
+from trtx.nvidia.plugins import compiler
+from trtx.serve import writers
 
 # A write past this size is refused, as on a full disk; or, with the signal's default, it kills the writer.
 LIMITED = """

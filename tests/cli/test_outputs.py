@@ -10,10 +10,11 @@ import safetensors.numpy
 from PIL import Image
 
 from tests import models, videos
-from tests.deploy.networks import for_tensorrt
 from tests.importer import checkpoints
-from trtx import TrtxError, build, plugins
-from trtx.plugins import compiler, records
+from tests.networks import for_tensorrt
+from trtx import TrtxError, build
+from trtx.nvidia import plugins
+from trtx.nvidia.plugins import compiler, records
 
 LIBRARY = records.library_name(plugins.YOLO_LAYER)
 # Each command, and the files that it writes. Where the user chooses the name, it has no telling extension.

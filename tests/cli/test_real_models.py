@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 
 from tests.primitives import assert_close
-from trtx import catalog, compare, load
+from trtx import compare, load
 from trtx.cli.demo import PHOTOGRAPH
+from trtx.formats import catalog
 
 
 @pytest.mark.parametrize("checkpoint", ["yolov5n.pt", "yolov8n.pt", "yolov5n.wts.xz"])

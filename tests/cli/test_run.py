@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests import models
-from trtx import tensorfile
+from trtx.formats import tensorfile
 
 RGB = np.zeros((64, 96, 3), np.uint8)
 RGB[16:24, 72:80, 0] = 255

@@ -9,11 +9,11 @@ from PIL import Image, ImageFont
 from pycocotools.coco import COCO
 
 from tests import models, videos
-from trtx import tensorfile
-from trtx.vision import masks
-from trtx.vision.formats import coco_records, yolo_lines
-from trtx.vision.placement import unmoved
-from trtx.vision.results import Detections
+from trtx.formats import tensorfile
+from trtx.tasks import masks
+from trtx.tasks.formats import coco_records, yolo_lines
+from trtx.tasks.image.placement import unmoved
+from trtx.tasks.results import Detections
 
 
 @pytest.fixture

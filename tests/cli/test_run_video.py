@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from tests import mediamtx, models, videos
-from trtx.catalog import ROOT
-from trtx.vision.video import Video
+from trtx.formats.catalog import ROOT
+from trtx.serve.video import Video
 
 PICTURES = [videos.picture(index) for index in range(40)]
 

@@ -5,10 +5,11 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import trtx
-from trtx import catalog, samples, weights
-from trtx.cli import main
-from trtx.samples import digits
-from trtx.samples.modules import Reduce
+from trtx import weights
+from trtx.cli import main, samples
+from trtx.cli.samples import digits
+from trtx.cli.samples.modules import Reduce
+from trtx.formats import catalog
 
 module = cache(samples.module)
 

@@ -4,8 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
-from trtx import catalog, config, cuda, model, samples
-from trtx.cli import main
+from trtx.cli import main, samples
+from trtx.compiler import config, model
+from trtx.formats import catalog
+from trtx.nvidia import cuda
 
 PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
 TEXT = PAGE.read_text(encoding="utf-8")

@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from trtx import TrtxError, catalog, config
-from trtx.manifest import Postprocess, Preprocess
+from trtx import TrtxError
+from trtx.compiler import config
+from trtx.formats import catalog
+from trtx.formats.manifest import Postprocess, Preprocess
 
 HEAD = "config: 1\nnetdef: yolov5\n"
 
@@ -201,7 +203,7 @@ def test_bad_labels(load, value, message):
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[1] / "docs/configs.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/configs.md").read_text(encoding="utf-8")
     keys = [*config.Settings.model_fields, *Preprocess.model_fields, *Postprocess.model_fields]
     assert [key for key in keys if f"`{key}`" not in manual] == []
 

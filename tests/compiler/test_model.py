@@ -3,7 +3,9 @@ import pytest
 
 import trtx
 from tests import models
-from trtx import TrtxError, catalog, config, model, weights
+from trtx import TrtxError, weights
+from trtx.compiler import config, model
+from trtx.formats import catalog
 
 
 def bound(path, **settings):

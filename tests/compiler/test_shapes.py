@@ -9,11 +9,12 @@ import trtx
 from tests import models
 from tests.engines import real_engine
 from tests.primitives import assert_close, written
-from trtx import TrtxError, config, model, weights
-from trtx.building import Backend, make_engine, optimise
-from trtx.manifest import read_engine
-from trtx.vision.frames import read_image
-from trtx.vision.sizing import Sizing
+from trtx import TrtxError, weights
+from trtx.compiler import config, model
+from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.formats.manifest import read_engine
+from trtx.runtime.sizing import Sizing
+from trtx.tasks.image.frames import read_image
 
 RANGE = "32:64x96:96"
 PROFILES = "profiles:\n- {batch: '1:2:4', size: 32x64}\n- {size: '64:96:128'}\n"

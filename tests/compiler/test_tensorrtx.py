@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import trtx
-from tests import models
-from tests.deploy import networks
-from trtx import TrtxError, config, model
-from trtx.building import Backend, build_config
-from trtx.nvinfer import trt
-from trtx.passes.tensorrtx import Interface
+from tests import models, networks
+from trtx import TrtxError
+from trtx.compiler import config, model
+from trtx.compiler.building import Backend, build_config
+from trtx.compiler.passes.tensorrtx import Interface
+from trtx.nvidia.nvinfer import trt
 
 BACKENDS = ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)]
 

@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from trtx import TrtxError, files
+from trtx import TrtxError
+from trtx.formats import files
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ import pytest
 
 import trtx
 from tests import models
-from trtx import TrtxError, files
-from trtx.manifest import Target, read_engine
-from trtx.nvinfer import Version
-from trtx.runtime.plan import check_target
+from trtx import TrtxError
+from trtx.formats import files
+from trtx.formats.manifest import Target, read_engine
+from trtx.nvidia.nvinfer import Version
+from trtx.runtime.gpu.plan import check_target
 
 
 @pytest.fixture

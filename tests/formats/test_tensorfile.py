@@ -4,7 +4,8 @@ import struct
 import numpy as np
 import pytest
 
-from trtx import TrtxError, tensorfile
+from trtx import TrtxError
+from trtx.formats import tensorfile
 
 
 def header(*numbers):

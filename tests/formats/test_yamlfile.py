@@ -1,7 +1,7 @@
 import pytest
 
-from trtx import yamlfile
 from trtx.errors import Place, TrtxError
+from trtx.formats import yamlfile
 
 TEXT = "a:\n  b: [1, 1e-3]\n\n  c:\n  d:\n    - no\n    - 'null'\n0: ~\n"
 DATA = {"a": {"b": ["1", "1e-3"], "c": None, "d": ["no", "null"]}, "0": None}

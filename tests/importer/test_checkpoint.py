@@ -12,8 +12,9 @@ import torch
 
 from tests.importer import checkpoints
 from tests.upstream import upstream  # noqa: F401
-from trtx import config, model, reference
+from trtx import reference
 from trtx.cli import main
+from trtx.compiler import config, model
 
 GATE = """\
 define:

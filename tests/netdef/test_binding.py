@@ -3,8 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trtx import catalog, netdef
+from trtx import netdef
 from trtx.errors import TrtxError
+from trtx.formats import catalog
 from trtx.netdef import Request
 from trtx.weights import Facts, Weights
 

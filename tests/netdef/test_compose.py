@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx import TrtxError, config, model, samples
+from trtx import TrtxError
+from trtx.cli import samples
+from trtx.compiler import config, model
 
 YAML = """
 netdef: 1

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from trtx import catalog, netdef, reference, weights
+from trtx import netdef, reference, weights
 from trtx.errors import TrtxError
+from trtx.formats import catalog
 from trtx.graph import BATCH
 from trtx.graph.dims import IndivisibleError, evaluate, symbol
 from trtx.netdef import Request

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from trtx import TrtxError, cuda, doctor, nvinfer, plugins
-from trtx.building import Backend
-from trtx.cuda import interface, machine, nvrtc
-from trtx.plugins import compiler
-from trtx.runtime import kernels
+from trtx import TrtxError
+from trtx.analysis import doctor
+from trtx.compiler.building import Backend
+from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia.cuda import interface, machine, nvrtc
+from trtx.nvidia.plugins import compiler
+from trtx.runtime.gpu import kernels
 
 NOTHING = 'extern "C" __global__ void nothing() {}'
 
@@ -58,7 +60,7 @@ def test_a_missing_nvrtc_is_named_for_the_driver(driver_for, monkeypatch, caplog
 
 
 def test_a_cubin_does_not_outlive_its_compiler_or_options(both_nvrtcs, driver_for, monkeypatch, tmp_path):
-    from trtx.cuda.with_bindings import BindingsDriver
+    from trtx.nvidia.cuda.with_bindings import BindingsDriver
 
     class Unloading(BindingsDriver):
         def __init__(self):

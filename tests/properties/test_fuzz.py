@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from tests import models
-from trtx import TrtxError, netdef, tensorfile, weights
+from trtx import TrtxError, netdef, weights
+from trtx.formats import tensorfile
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::RuntimeWarning", "error::SyntaxWarning")]
 

@@ -9,13 +9,15 @@ import sys
 import numpy as np
 import pytest
 
-from trtx.catalog import ROOT
+from trtx.formats.catalog import ROOT
 
 CAPPED = """
 import json, resource, sys
 from pathlib import Path
-from trtx import TrtxError, config, model, tensorfile, weights
-from trtx.vision.frames import read_image
+from trtx import TrtxError, weights
+from trtx.compiler import config, model
+from trtx.formats import tensorfile
+from trtx.tasks.image.frames import read_image
 
 readers = {".wts": weights.read, ".tensor": tensorfile.read, ".npy": tensorfile.read, ".ppm": read_image}
 readers[".yaml"] = lambda path: model.unbound(config.load(path))

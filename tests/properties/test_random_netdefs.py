@@ -8,9 +8,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from tests.builder.test_lowering import assert_same_shapes
+from tests.compiler.tensorrt.test_lowering import assert_same_shapes
 from tests.primitives import noise, written
-from trtx import TrtxError, passes, reference
+from trtx import TrtxError, reference
+from trtx.compiler import passes
 from trtx.graph import dims
 
 SEEDS = 40

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from trtx import tensorfile, weights
+from trtx import weights
+from trtx.formats import tensorfile
 
 LETTERS = list("abcXYZ019._/-:#\u00e9\u732b")
 

@@ -3,7 +3,8 @@ import pytest
 import safetensors.numpy
 
 from tests import models
-from trtx import TrtxError, config, model, passes
+from trtx import TrtxError
+from trtx.compiler import config, model, passes
 from trtx.reference import interpreter, stored
 
 

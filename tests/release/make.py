@@ -25,8 +25,10 @@ import surface
 from onnx import TensorProto, helper, numpy_helper
 
 import trtx
-from trtx import catalog, config, model, netdef, weights
+from trtx import netdef, weights
 from trtx.cli import COMMANDS, main
+from trtx.compiler import config, model
+from trtx.formats import catalog
 from trtx.netdef.arguments import FUNCTIONS
 
 HERE = Path(__file__).absolute().parent

@@ -10,7 +10,7 @@ from PIL import Image
 
 import trtx
 from tests import models
-from trtx.reference.backend import CpuBackend
+from trtx.runtime.cpu import CpuBackend
 
 
 @pytest.fixture(scope="module")

@@ -111,6 +111,8 @@ def test_a_classifier_gives_probabilities_best_first(tmp_path, channels):
 
 
 def test_running_an_engine_imports_neither_torch_nor_netdefs():
-    code = "import sys, trtx.runtime.backend, trtx.predictor, trtx.cli.run; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1], text=True)
-    assert {"torch", "trtx.netdef", "trtx.predictor"} & set(modules.split()) == {"trtx.predictor"}
+    code = "import sys, trtx.runtime.gpu.backend, trtx.runtime.predictor, trtx.cli.run; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    assert {"torch", "trtx.netdef", "trtx.runtime.predictor"} & set(modules.split()) == {
+        "trtx.runtime.predictor"
+    }

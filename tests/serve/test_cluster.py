@@ -14,8 +14,8 @@ from PIL import Image
 
 import trtx
 from tests import models, videos
-from trtx import cluster
-from trtx.catalog import ROOT
+from trtx.formats.catalog import ROOT
+from trtx.serve import cluster
 
 # Started with `ray start`, a cluster reports over the network even that its usage statistics are off.
 HEAD = """

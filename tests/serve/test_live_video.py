@@ -13,11 +13,11 @@ from PIL import Image
 
 from tests import mediamtx, videos
 from trtx import TrtxError
-from trtx.sources import Stream
-from trtx.vision import video
-from trtx.vision.video import Video
+from trtx.serve import video
+from trtx.serve.sources import Stream
+from trtx.serve.video import Video
 
-pytestmark = pytest.mark.filterwarnings("error:::trtx.vision.video")
+pytestmark = pytest.mark.filterwarnings("error:::trtx.serve.video")
 
 PICTURES = [videos.picture(index) for index in range(30)]
 MJPEG = [("Content-Type", "multipart/x-mixed-replace; boundary=frame")]

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from trtx import TrtxError, sources
+from trtx import TrtxError
+from trtx.formats import finding
+from trtx.serve import sources
 
 IMAGES = ["in/a.JPG", "in/b/c.png", "in/b/\u732b.jpeg", "in/d [1].tiff"]
 
@@ -29,37 +31,37 @@ def tree(tmp_path, monkeypatch):
     ],
 )
 def test_find(name, found):
-    assert sources.find(name) == list(map(Path, found))
+    assert finding.find(name) == list(map(Path, found))
 
 
 @pytest.mark.parametrize(("name", "message"), [("none", "holds no"), ("in/*.txt", "matches no")])
 def test_finding_nothing(name, message):
     with pytest.raises(TrtxError, match=message):
-        sources.find(name)
+        finding.find(name)
 
 
 def test_results_are_not_searched():
-    assert sources.find("in", outside=Path("in/b")) == [Path(IMAGES[0]), Path(IMAGES[3])]
+    assert finding.find("in", outside=Path("in/b")) == [Path(IMAGES[0]), Path(IMAGES[3])]
 
 
 @pytest.mark.parametrize("pattern", ["in/**/*", "in/**", "in/*", "**/*.*[gGf]", "i*"])
 def test_a_glob_does_not_reach_into_the_results(pattern):
-    found = sources.find(pattern, outside=Path("in/b").absolute())
-    assert list(filter(sources.is_image, found)) == [Path(IMAGES[0]), Path(IMAGES[3])]
+    found = finding.find(pattern, outside=Path("in/b").absolute())
+    assert list(filter(finding.is_image, found)) == [Path(IMAGES[0]), Path(IMAGES[3])]
 
 
 def test_results_that_are_asked_for_are_found():
-    assert sources.find("in/b/*.png", outside=Path("in/b")) == [Path("in/b/c.png")]
-    assert sources.find("in/**/*.png", outside=Path("in")) == [Path("in/b/c.png")]
+    assert finding.find("in/b/*.png", outside=Path("in/b")) == [Path("in/b/c.png")]
+    assert finding.find("in/**/*.png", outside=Path("in")) == [Path("in/b/c.png")]
 
 
 def test_brackets_in_a_folders_name_are_its_own():
     Path("in").rename("Trip [2024]")
-    assert sources.find("Trip [2024]/b/[a-c].png") == [Path("Trip [2024]/b/c.png")]
-    assert sources.find(Path("Trip [2024]/*.JPG").absolute()) == [Path("Trip [2024]/a.JPG").absolute()]
+    assert finding.find("Trip [2024]/b/[a-c].png") == [Path("Trip [2024]/b/c.png")]
+    assert finding.find(Path("Trip [2024]/*.JPG").absolute()) == [Path("Trip [2024]/a.JPG").absolute()]
     with pytest.raises(TrtxError, match=r"write \[\[\] for a bracket"):
-        sources.find("*/d [1].*")
-    assert sources.find("*/d [[]1].*") == [Path("Trip [2024]/d [1].tiff")]
+        finding.find("*/d [1].*")
+    assert finding.find("*/d [[]1].*") == [Path("Trip [2024]/d [1].tiff")]
 
 
 def test_links_and_pipes():
@@ -67,8 +69,8 @@ def test_links_and_pipes():
     Path("none/linked").symlink_to("../in/b")
     Path("none/dangling.jpg").symlink_to("gone")
     os.mkfifo("in/pipe.jpg")
-    assert sources.find("in") == list(map(Path, IMAGES))
-    assert sources.find("none")[:2] == [Path("none/dangling.jpg"), Path("none/linked/c.png")]
+    assert finding.find("in") == list(map(Path, IMAGES))
+    assert finding.find("none")[:2] == [Path("none/dangling.jpg"), Path("none/linked/c.png")]
 
 
 def test_what_a_command_line_names():

@@ -7,7 +7,7 @@ import pytest
 
 import trtx
 from tests import models
-from trtx import streaming
+from trtx.serve import streaming
 
 
 @pytest.fixture

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 import trtx
-from tests import models
-from tests.deploy import networks
-from tests.deploy.networks import for_tensorrt, png
+from tests import models, networks
+from tests.networks import for_tensorrt, png
 from trtx import TrtxError
 from trtx.cli import main
-from trtx.exporting import pbtxt, stages, triton
-from trtx.exporting.triton_configs import Configs
-from trtx.manifest import Plugin, read_engine
-from trtx.nvinfer import trt
+from trtx.formats.manifest import Plugin, read_engine
+from trtx.nvidia.nvinfer import trt
+from trtx.serve.triton import pbtxt, stages
+from trtx.serve.triton import repository as triton
+from trtx.serve.triton.configs import Configs
 
 AWKWARD = 'a "b" \\ }\n{ caf\u00e9'
 
@@ -152,7 +152,9 @@ def test_a_model_with_no_config_is_not_replaced(engine, tmp_path):
 
 def test_the_python_models_need_only_their_own_files_and_requirements(engine, tmp_path):
     triton.export(for_tensorrt(engine), tmp_path, "a")
-    script = "from trtx.exporting import stages; import sys; print(stages.__file__, *sys.modules, sep='\\n')"
+    script = (
+        "from trtx.serve.triton import stages; import sys; print(stages.__file__, *sys.modules, sep='\\n')"
+    )
     archive = tmp_path / "a_preprocess/1/trtx.zip"
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(archive)}, "text": True}
     where, *imported = subprocess.check_output([sys.executable, "-c", script], **away).splitlines()

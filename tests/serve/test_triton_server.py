@@ -22,10 +22,9 @@ import numpy as np
 import pytest
 
 import trtx
-from tests import models
-from tests.deploy import networks
-from tests.deploy.networks import for_tensorrt, png
-from trtx.exporting import triton
+from tests import models, networks
+from tests.networks import for_tensorrt, png
+from trtx.serve.triton import repository as triton
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("TRTX_TEST_TRITON"),

@@ -8,12 +8,12 @@ import pytest
 
 from tests import models, videos
 from trtx import TrtxError
-from trtx.sources import Stream
-from trtx.vision import video
-from trtx.vision.video import Recording, Video
+from trtx.serve import video
+from trtx.serve.sources import Stream
+from trtx.serve.video import Recording, Video
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:::trtx.vision.video"
+    "error:::trtx.serve.video"
 )  # PyAV warns of what its next version removes
 
 NOISE = [models.frame(seed=seed) for seed in range(30)]

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from trtx.vision import masks
-from trtx.vision.drawing import annotate, colour
-from trtx.vision.placement import unmoved
-from trtx.vision.results import Classes, Detections
+from trtx.tasks import masks
+from trtx.tasks.drawing import annotate, colour
+from trtx.tasks.image.placement import unmoved
+from trtx.tasks.results import Classes, Detections
 
 
 def meaning(labels=None, task="detect", point_size=0):

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torchvision.ops import batched_nms
 
-from trtx.manifest import Postprocess
-from trtx.vision.postprocess import suppress
+from trtx.formats.manifest import Postprocess
+from trtx.tasks.postprocess import suppress
 
 
 @pytest.mark.parametrize("iou", [0, 0.45, 0.7, 1])

@@ -10,8 +10,8 @@ import pytest
 import torch
 from torch import nn
 
-from trtx.catalog import ROOT
 from trtx.errors import TrtxError
+from trtx.formats.catalog import ROOT
 from trtx.weights import export, read
 
 

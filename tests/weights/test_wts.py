@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from trtx.catalog import ROOT
 from trtx.errors import TrtxError
-from trtx.files import beside
+from trtx.formats.catalog import ROOT
+from trtx.formats.files import beside
 from trtx.weights import Facts, read, reader, write
 
 CLEAN = "3\na.weight 3 3f800000 00000000 c0200000\nempty 0\nb/c 1 3e800000\n"

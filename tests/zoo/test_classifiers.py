@@ -9,11 +9,13 @@ from PIL import Image
 
 from tests.primitives import assert_close
 from tests.zoo import upstream
-from trtx import catalog, config, model, netdef, reference, weights
+from trtx import netdef, reference, weights
 from trtx.cli.demo import PHOTOGRAPH
+from trtx.compiler import config, model
+from trtx.formats import catalog
 from trtx.graph import ops
-from trtx.vision.placement import place
-from trtx.vision.preprocess import to_tensor
+from trtx.tasks.image.placement import place
+from trtx.tasks.image.preprocess import to_tensor
 
 FAMILIES = (
     "mlp", "lenet", "alexnet", "vgg", "resnet", "squeezenet", "densenet", "mobilenet_v2", "mobilenet_v3",

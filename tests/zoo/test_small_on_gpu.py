@@ -5,8 +5,9 @@ import pytest
 
 import trtx
 from tests.primitives import assert_close
-from trtx import config, model, reference, weights
-from trtx.building import Backend, make_engine, optimise
+from trtx import reference, weights
+from trtx.compiler import config, model
+from trtx.compiler.building import Backend, make_engine, optimise
 
 SMALL = {
     "lenet": {},

@@ -7,7 +7,7 @@ import trtx
 from tests.engines import real_engine
 from tests.models import frame, random_weights
 from trtx import weights
-from trtx.manifest import read_engine
+from trtx.formats.manifest import read_engine
 
 
 @pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])

@@ -8,8 +8,9 @@ from PIL import Image
 from pycocotools import mask as run_lengths
 
 from tests.zoo.rows import decoding_errors, relative_error
-from trtx import config, model, reference, weights
+from trtx import reference, weights
 from trtx.cli import main
+from trtx.compiler import config, model
 
 NAMES = ["yolo11n-pose", "yolo26n", "yolo26n-seg"]
 

@@ -13,11 +13,14 @@ from tests import upstream as theirs
 from tests.models import frame
 from tests.upstream import upstream  # noqa: F401
 from tests.zoo.rows import decoding_errors, relative_error
-from trtx import catalog, config, netdef, reference, weights
+from trtx import netdef, reference, weights
+from trtx.compiler import config
+from trtx.formats import catalog
+from trtx.formats.manifest import Postprocess
 from trtx.graph import BATCH
 from trtx.graph.dims import symbol
-from trtx.manifest import Postprocess
-from trtx.vision import placement, postprocess, preprocess
+from trtx.tasks import postprocess
+from trtx.tasks.image import placement, preprocess
 
 CONFIGS = [name for name in catalog.shipped("config") if name.startswith("yolo")]
 TASKS = ("seg", "pose", "obb", "cls")

@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from trtx import cuda
-from trtx.manifest import Engine
-from trtx.predictor import Predictor, load
-from trtx.runtime import stages
-from trtx.runtime.backend import GpuBackend
-from trtx.vision.postprocess import interpret
-from trtx.vision.preprocess import to_tensor
-from trtx.vision.sizing import Sizing
+from trtx.formats.manifest import Engine
+from trtx.nvidia import cuda
+from trtx.runtime.gpu import stages
+from trtx.runtime.gpu.backend import GpuBackend
+from trtx.runtime.predictor import Predictor, load
+from trtx.runtime.sizing import Sizing
+from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.postprocess import interpret
 
 Timer = Callable[[], float]  # does something once, and gives the milliseconds it took
 SECONDS = 3  # the most that one stage is timed for, once it has had three runs

@@ -14,16 +14,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trtx import cuda, files, nvinfer
-from trtx.cuda import machine, nvcc, nvrtc
 from trtx.errors import TrtxError
-from trtx.plugins import compiler
+from trtx.formats import files
+from trtx.nvidia import cuda, nvinfer
+from trtx.nvidia.cuda import machine, nvcc, nvrtc
+from trtx.nvidia.plugins import compiler
 
 PATIENCE = 120  # seconds for each program that is asked
 _NO_PLUGIN = "only C++ plugins need it: --decode layers builds YOLO without"
 _LOAD_TENSORRT = """
 import json, sys
-from trtx import TrtxError, cuda, nvinfer
+from trtx import TrtxError
+from trtx.nvidia import cuda, nvinfer
 try:
     version = nvinfer.version()
     nvinfer.check_driver()

@@ -9,15 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from trtx import config, nvinfer, passes, plugins, predictor, yamlfile
-from trtx.building import Backend, make_engine
+from trtx.compiler import config, passes
+from trtx.compiler.building import Backend, make_engine
+from trtx.compiler.model import Model, Profile
 from trtx.errors import TrtxError
+from trtx.formats import yamlfile
+from trtx.formats.manifest import Precision
 from trtx.graph import Graph, Shape, dims, make_node, ops
-from trtx.manifest import Precision
-from trtx.model import Model, Profile
-from trtx.plugins import Plugin, PluginCall, Script
-from trtx.plugins.authoring import Settings, Value
-from trtx.plugins.records import Kind
+from trtx.nvidia import nvinfer, plugins
+from trtx.nvidia.plugins import Plugin, PluginCall, Script
+from trtx.nvidia.plugins.authoring import Settings, Value
+from trtx.nvidia.plugins.records import Kind
+from trtx.runtime import predictor
 
 RANKS = (1, 2, 3, 4)
 # Of a value's size, or of 1 if that is more. FP16 holds the inputs exactly, so only the result is rounded.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import cv2
 
-from trtx.bench import measure
+from trtx.analysis.bench import measure
 from trtx.errors import TrtxError
-from trtx.manifest import read_engine
-from trtx.vision.frames import read_image
+from trtx.formats.manifest import read_engine
+from trtx.tasks.image.frames import read_image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trtx import config, yamlfile
-from trtx.building import Backend, build_config
+from trtx.compiler import config
+from trtx.compiler.building import Backend, build_config
 from trtx.errors import TrtxError
+from trtx.formats import yamlfile
 
 _KEYS = (
     "weights",

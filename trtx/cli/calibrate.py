@@ -6,10 +6,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from trtx import calibration, config, model
+from trtx.analysis.probe import sensitivity
 from trtx.cli.build import add_build_flags, overrides
+from trtx.compiler import calibration, config, model
 from trtx.errors import TrtxError
-from trtx.probe import sensitivity
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from trtx import weights
-from trtx.building import build
 from trtx.cli.run import describe
-from trtx.predictor import load
+from trtx.compiler.building import build
+from trtx.runtime.predictor import load
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,8 @@ import argparse
 import json
 from dataclasses import asdict
 
-from trtx import __version__, doctor
+from trtx import __version__
+from trtx.analysis import doctor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

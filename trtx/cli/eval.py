@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from trtx.evaluation import evaluate
+from trtx.analysis.evaluation import evaluate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from trtx.exporting import triton
-from trtx.manifest import read_engine
+from trtx.formats.manifest import read_engine
+from trtx.serve.triton import repository
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(triton.export(read_engine(arguments.engine), arguments.output, arguments.name))
+    print(repository.export(read_engine(arguments.engine), arguments.output, arguments.name))
     return 0

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from trtx import files
-from trtx.importer.checkpoint import import_checkpoint
+from trtx.formats import files
+from trtx.importer.checkpoint.importing import import_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

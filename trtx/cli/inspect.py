@@ -5,12 +5,14 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from trtx import config, files, inspection, model
-from trtx.building import Backend, build_config
+from trtx.analysis import inspect
+from trtx.analysis.inspect import configs, drawing, text
 from trtx.cli.build import add_build_flags, overrides
+from trtx.compiler import config, model
+from trtx.compiler.building import Backend, build_config
 from trtx.errors import TrtxError
-from trtx.inspection import configs, drawing, text
-from trtx.manifest import Engine, read_engine
+from trtx.formats import files
+from trtx.formats.manifest import Engine, read_engine
 
 _KINDS = {
     "a config": (".yaml", ".yml"),
@@ -38,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     if kind != "a config":
         _check_flags(arguments, kind, path)
     if kind == "a weight file":
-        report = inspection.of_weights(path)
+        report = inspect.of_weights(path)
         print(to_json(report).decode() if arguments.json else "\n\n".join(text.weights_text(report)))
     elif kind == "an engine":
         _check_page(arguments.html, path, files.beside(path))
@@ -88,7 +90,7 @@ def _show_config(arguments: argparse.Namespace, loaded: config.Config) -> None:
         return
     built = model.bound(loaded) if arguments.weights else model.unbound(loaded)
     version = Backend.choose(arguments.backend, arguments.target).version if arguments.target else None
-    report = inspection.of_config(built, version or configs.USUAL)
+    report = inspect.of_config(built, version or configs.USUAL)
     if arguments.html:
         drawing.config_page(arguments.html, report, built)
     print(
@@ -97,7 +99,7 @@ def _show_config(arguments: argparse.Namespace, loaded: config.Config) -> None:
 
 
 def _show_engine(arguments: argparse.Namespace, engine: Engine, batch: int | None) -> None:
-    report = inspection.of_engine(engine, profile=arguments.profile, device=arguments.device, batch=batch)
+    report = inspect.of_engine(engine, profile=arguments.profile, device=arguments.device, batch=batch)
     if arguments.html:
         drawing.engine_page(arguments.html, report)
     print(to_json(report).decode() if arguments.json else "\n\n".join(text.engine_text(report)))

@@ -8,11 +8,13 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from trtx import cuda, files, manifest, nvinfer, plugins, trials
-from trtx.building import Backend
+from trtx.analysis import plugin_tests
+from trtx.compiler.building import Backend
 from trtx.errors import TrtxError
+from trtx.formats import files, manifest
 from trtx.graph import dims
-from trtx.plugins import compiler, records
+from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia.plugins import compiler, records
 
 _ANY_GPU = "sm_80"  # to compile for, where there is none
 
@@ -75,10 +77,12 @@ def _test(arguments: argparse.Namespace) -> int:
     failed = False
     for name, plugin in script.plugins().items():
         results = list(
-            tqdm(trials.run(script, name, backend, arguments.plugin), name, leave=False, disable=None)
+            tqdm(plugin_tests.run(script, name, backend, arguments.plugin), name, leave=False, disable=None)
         )
-        done = [result for result in results if isinstance(result, trials.Trial)]
-        refused = {result.rank: result.error for result in results if isinstance(result, trials.Refusal)}
+        done = [result for result in results if isinstance(result, plugin_tests.Trial)]
+        refused = {
+            result.rank: result.error for result in results if isinstance(result, plugin_tests.Refusal)
+        }
         if not done:
             last = refused[max(refused)]
             raise TrtxError(last.cause, *last.hints, "give trtx.plugin some test_shapes that it takes")
@@ -99,7 +103,7 @@ def _test(arguments: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _table(done: list[trials.Trial], ran: bool) -> str:
+def _table(done: list[plugin_tests.Trial], ran: bool) -> str:
     headers = ["inputs", "fields", "precision", "error", ""][: 5 if ran else 2]
     rows = [
         [

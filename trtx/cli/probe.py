@@ -4,13 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
-from trtx import files
-from trtx.building import Backend
+from trtx.analysis.probe import heads, saving, sources
+from trtx.analysis.probe.probing import probe
 from trtx.cli.build import add_build_flags, overrides
 from trtx.cli.run import describe
+from trtx.compiler.building import Backend
 from trtx.errors import TrtxError
-from trtx.probe import heads, saving, sources
-from trtx.probe.probing import probe
+from trtx.formats import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

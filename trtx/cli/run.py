@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from trtx import cluster, sources, streaming
 from trtx.cli.signals import uninterrupted
 from trtx.errors import TrtxError
-from trtx.manifest import Manifest, read_engine
-from trtx.predictor import load
-from trtx.vision.results import Classes, Outputs, Result
-from trtx.writers import Coco, Pictures, Writer, YoloText
+from trtx.formats.manifest import Manifest, read_engine
+from trtx.runtime.predictor import load
+from trtx.serve import cluster, sources, streaming
+from trtx.serve.writers import Coco, Pictures, Writer, YoloText
+from trtx.tasks.results import Classes, Outputs, Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

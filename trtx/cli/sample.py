@@ -7,12 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from trtx import catalog, files, samples
-from trtx.building import build
+from trtx.cli import samples
 from trtx.cli.run import describe
+from trtx.cli.samples import digits
+from trtx.compiler.building import build
+from trtx.formats import catalog, files
 from trtx.graph.dims import show
-from trtx.predictor import load
-from trtx.samples import digits
+from trtx.runtime.predictor import load
 
 log = logging.getLogger(__name__)
 

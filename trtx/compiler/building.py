@@ -11,15 +11,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from trtx import builder, calibration, config, cuda, files, manifest, model, nvinfer, passes, plugins
-from trtx.builder import timing_cache
-from trtx.builder.lowering import with_unknowns
-from trtx.builder.recipe import Step, Tensor
+from trtx.compiler import calibration, config, model, passes
+from trtx.compiler import tensorrt as builder
+from trtx.compiler.model import Model
+from trtx.compiler.passes import tensorrtx
+from trtx.compiler.tensorrt import timing_cache
+from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.recipe import Step, Tensor
 from trtx.errors import TrtxError
+from trtx.formats import files, manifest
+from trtx.formats.manifest import Engine, Precision
 from trtx.graph import DataType, Graph, Node, ops
-from trtx.manifest import Engine, Precision
-from trtx.model import Model
-from trtx.passes import tensorrtx
+from trtx.nvidia import cuda, nvinfer, plugins
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +48,10 @@ def build(
 
 def build_config(loaded: config.Config, backend: Backend, output: Path | None) -> Engine:
     if loaded.settings.onnx:
-        from trtx import parsed  # which needs the onnx package
+        from trtx.compiler import onnx  # which needs the onnx package
 
         with backend.driver.current() if backend.driver else nullcontext():
-            return parsed.build(loaded, backend.target, builder_options(loaded, backend), output)
+            return onnx.build(loaded, backend.target, builder_options(loaded, backend), output)
     started = time.monotonic()
     bound = model.bound(loaded)
     if output is not None:

@@ -10,15 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from trtx import files, netdef, weights
-from trtx.config import Config, nearest_key
+from trtx import netdef, weights
+from trtx.compiler.config import Config, nearest_key
 from trtx.errors import TrtxError, suggest
+from trtx.formats import files
+from trtx.formats.manifest import Range, Task
+from trtx.formats.yamlfile import Document
 from trtx.graph import BATCH, Graph, dims
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.graph.yolo import YoloDecode
-from trtx.manifest import Range, Task
 from trtx.netdef import editing
-from trtx.yamlfile import Document
 
 log = logging.getLogger(__name__)
 

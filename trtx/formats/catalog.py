@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Literal
 
-from trtx import files
 from trtx.errors import TrtxError, suggest
+from trtx.formats import files
 
 Kind = Literal["netdef", "config", "labels"]
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel holds the two folders inside the package; a checkout has them beside it.
 ROOT = _PACKAGE if (_PACKAGE / "netdefs").is_dir() else _PACKAGE.parent
 _FOLDERS: dict[Kind, tuple[str, str]] = {

@@ -19,8 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from trtx import files
 from trtx.errors import TrtxError
+from trtx.formats import files
 from trtx.graph import dims
 
 FORMAT = 1

@@ -13,8 +13,8 @@ from tokenize import TokenError
 
 import numpy as np
 
-from trtx import files
 from trtx.errors import TrtxError
+from trtx.formats import files
 
 SUFFIXES = (".npy", ".tensor")
 MAGIC = 0xFCCFE2E2

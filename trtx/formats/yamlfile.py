@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import yaml
 
 from trtx.errors import Place, TrtxError
-from trtx.files import read_text
+from trtx.formats.files import read_text
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 32

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from trtx import files, weights
+from trtx import weights
 from trtx.errors import TrtxError
+from trtx.formats import files
 from trtx.weights.reader import is_finite, refuse_not_finite
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ from collections import ChainMap
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trtx import plugins
 from trtx.errors import TrtxError, suggest
 from trtx.graph import Node, ops
 from trtx.netdef import arithmetic, functions, leaves  # noqa: F401  (leaves enter themselves in the table)
@@ -14,6 +13,7 @@ from trtx.netdef.draft import Draft, Site, located
 from trtx.netdef.parsing import Netdef
 from trtx.netdef.plugin_calls import PluginFunction
 from trtx.netdef.syntax import Definition, Expression, Line
+from trtx.nvidia import plugins
 
 MAX_STEPS = 200_000
 MAX_NESTING = 100  # expressions within expressions, through every block on the way

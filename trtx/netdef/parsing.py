@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trtx import catalog, yamlfile
 from trtx.errors import Place, TrtxError, suggest
+from trtx.formats import catalog, yamlfile
+from trtx.formats.yamlfile import Document
 from trtx.netdef import plugin_calls
 from trtx.netdef.arguments import Function
 from trtx.netdef.syntax import (
@@ -17,7 +18,6 @@ from trtx.netdef.syntax import (
     parse_line,
     parse_signature,
 )
-from trtx.yamlfile import Document
 
 VERSION = "1"
 MAX_FILES = 64

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from trtx import files, plugins
 from trtx.errors import Place, TrtxError, suggest
+from trtx.formats import files
+from trtx.formats.yamlfile import Document
 from trtx.graph import Node
 from trtx.netdef.arguments import SIZES, TENSOR, TENSORS, Function, Kind, is_number
 from trtx.netdef.draft import Site, located
 from trtx.netdef.syntax import Signature, check_name
-from trtx.yamlfile import Document
+from trtx.nvidia import plugins
 
 _LIBRARY_KEYS = ("library", "name", "version", "fields")
 _NUMBER_TYPES = ("float32", "int32", "float16", "float64", "int8", "int16", "int64")

@@ -18,10 +18,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trtx import cuda
-from trtx.cuda import machine, nvrtc
-from trtx.cuda.interrupts import interruptible
 from trtx.errors import TrtxError, suggest
+from trtx.nvidia import cuda
+from trtx.nvidia.cuda import machine, nvrtc
+from trtx.nvidia.cuda.interrupts import interruptible
 
 log = logging.getLogger("trtx.tensorrt")
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trtx.errors import TrtxError
 from trtx.graph import Graph
-from trtx.plugins import LibraryCall, PluginCall
+from trtx.nvidia.plugins import LibraryCall, PluginCall
 from trtx.reference.primitives import Context, compute
 
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from trtx.errors import Place, TrtxError
 from trtx.graph import Graph, Layer, Node, Op, Shape
-from trtx.plugins import LibraryCall
+from trtx.nvidia.plugins import LibraryCall
 from trtx.reference.plugin_calls import no_reference
 
 FORMAT = "1"

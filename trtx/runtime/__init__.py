@@ -1,1 +1,1 @@
-"""Runs a TensorRT engine, from frame to result, on the GPU. It imports neither netdefs nor torch."""
+"""Loads an engine and runs images through it. It imports no netdefs, and torch only for a CPU engine."""

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from trtx.manifest import Postprocess
-from trtx.vision.frames import Frame
-from trtx.vision.results import Result
+from trtx.formats.manifest import Postprocess
+from trtx.tasks.image.frames import Frame
+from trtx.tasks.results import Result
 
 
 class Lane(Protocol):

@@ -21,10 +21,10 @@ from functools import partial
 from typing import Any, cast
 
 from trtx.errors import TrtxError
-from trtx.manifest import Postprocess
-from trtx.vision.backend import Backend, Lane
-from trtx.vision.frames import Frame, as_frame, check_several
-from trtx.vision.results import Result
+from trtx.formats.manifest import Postprocess
+from trtx.runtime.backend import Backend, Lane
+from trtx.tasks.image.frames import Frame, as_frame, check_several
+from trtx.tasks.results import Result
 
 log = logging.getLogger(__name__)
 

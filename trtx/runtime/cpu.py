@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.manifest import Engine, Postprocess
+from trtx.formats.manifest import Engine, Postprocess
 from trtx.reference import interpreter, plugin_calls, stored
-from trtx.vision.frames import DeviceFrame, Frame
-from trtx.vision.placement import Placement
-from trtx.vision.postprocess import interpret
-from trtx.vision.preprocess import to_tensor
-from trtx.vision.results import Result
-from trtx.vision.sizing import Sizing
+from trtx.runtime.sizing import Sizing
+from trtx.tasks.image.frames import DeviceFrame, Frame
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.postprocess import interpret
+from trtx.tasks.results import Result
 
 
 class CpuBackend:

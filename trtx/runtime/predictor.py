@@ -11,15 +11,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trtx import cuda
-from trtx.batching import Queue
 from trtx.errors import TrtxError
-from trtx.manifest import Engine, Postprocess, read_engine
-from trtx.vision.backend import Backend, Lane
-from trtx.vision.frames import as_frame, check_several
-from trtx.vision.placement import unmoved
-from trtx.vision.postprocess import interpret
-from trtx.vision.results import Outputs, Result
+from trtx.formats.manifest import Engine, Postprocess, read_engine
+from trtx.nvidia import cuda
+from trtx.runtime.backend import Backend, Lane
+from trtx.runtime.batching import Queue
+from trtx.tasks.image.frames import as_frame, check_several
+from trtx.tasks.image.placement import unmoved
+from trtx.tasks.postprocess import interpret
+from trtx.tasks.results import Outputs, Result
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +43,11 @@ def load(
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
     backend: Backend
     if engine.manifest.tensorrt is None:
-        from trtx.reference.backend import CpuBackend
+        from trtx.runtime.cpu import CpuBackend
 
         backend = CpuBackend(engine)
     else:
-        from trtx.runtime.backend import GpuBackend
+        from trtx.runtime.gpu.backend import GpuBackend
 
         backend = GpuBackend(engine, cuda.open_driver(device, driver), gpu_nms=nms == "gpu")
     log.info("running %s on %s", engine.manifest.model, backend.device)

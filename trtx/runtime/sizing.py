@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from trtx.manifest import Manifest, Range
-from trtx.vision.placement import Placement, Size, place
+from trtx.formats.manifest import Manifest, Range
+from trtx.tasks.image.placement import Placement, Size, place
 
 
 class Sizing:

@@ -17,13 +17,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from trtx import sources, streaming
-from trtx.batching import Queue
 from trtx.errors import TrtxError
-from trtx.manifest import Engine
-from trtx.predictor import Predictor, load
-from trtx.streaming import Outcome
-from trtx.vision.frames import read_image
+from trtx.formats.manifest import Engine
+from trtx.runtime.batching import Queue
+from trtx.runtime.predictor import Predictor, load
+from trtx.serve import sources, streaming
+from trtx.serve.streaming import Outcome
+from trtx.tasks.image.frames import read_image
 
 log = logging.getLogger(__name__)
 

@@ -1,29 +1,16 @@
 """What users name as input: files, folders, globs, cameras, streams and named tensors."""
 
-import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from trtx import files, tensorfile
 from trtx.errors import TrtxError
+from trtx.formats import files, finding
 
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-    | {".pbm", ".pgm", ".pnm", ".ppm"}
-    # Whether or not this OpenCV decodes these, they are photographs, which must not be passed over silently.
-    | {".avif", ".gif", ".heic", ".heif"}
-)
-VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".asf", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mxf", ".ogv", ".webm", ".wmv"}
-    | {".264", ".265", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mpeg", ".mpg", ".mts", ".ts", ".y4m"}
-)
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+://)(?:[^/]*@)?(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
-_BRACKETS = "in a glob, [abc] stands for one of those characters; write [[] for a bracket itself"
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
 
 
@@ -59,24 +46,14 @@ class Named:
 Source: TypeAlias = Path | Stream | Named
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
-
-
-def is_tensor(path: Path) -> bool:
-    return path.suffix.lower() in tensorfile.SUFFIXES
-
-
 def is_video(source: Source) -> bool:
-    return isinstance(source, Stream) or (
-        isinstance(source, Path) and source.suffix.lower() in VIDEO_SUFFIXES
-    )
+    return isinstance(source, Stream) or (isinstance(source, Path) and finding.is_video(source))
 
 
 def is_raw(source: Source) -> bool:
     """Whether it is fed to the network as it is."""
     if isinstance(source, Path):
-        return is_tensor(source) or source.suffix.lower() == ".npz"
+        return finding.is_array(source)
     return isinstance(source, Named)
 
 
@@ -91,9 +68,9 @@ def gather(words: Iterable[str], outside: Path | None = None) -> tuple[list[Sour
         name, _, file = word.partition("=")
         if stream := _stream(word):
             found.append(stream)
-        elif not is_tensor(Path(file)) or os.path.lexists(word) or any(_matches(Path(word))):
+        elif not finding.is_tensor(Path(file)) or os.path.lexists(word) or any(finding.matches(Path(word))):
             try:
-                found += find(word, outside, anything=True)
+                found += finding.find(word, outside, anything=True)
             except TrtxError as error:
                 errors.append(error)
         elif found and isinstance(found[-1], Named) and name not in found[-1].paths:
@@ -108,86 +85,3 @@ def _stream(word: str) -> Stream | None:
         return Stream(url["scheme"].lower() + word[url.end("scheme") :])
     device = f"/dev/video{word}" if word.isdigit() and not os.path.lexists(word) else word
     return Stream(device) if _CAMERA.fullmatch(device) else None
-
-
-def find(name: str | Path, outside: Path | None = None, *, anything: bool = False) -> list[Path]:
-    """The files that a name stands for. A file that is named outright is taken whatever it is.
-
-    A search does not descend into `outside`, where results are written. With `anything`, a glob matches
-    videos and archives of tensors too.
-    """
-    path = files.locate(name)
-    if is_folder := os.path.isdir(path):  # noqa: PTH112
-        found = images_in(path, outside)
-    elif os.path.lexists(path) or _fixed_part(path) == path:
-        return [path]
-    else:
-        matches = list(_matches(path, outside))
-        kinds = (is_image, is_raw, is_video) if anything else (is_image, is_tensor)
-        matched = {match for match in matches if any(kind(match) for kind in kinds) and not match.is_dir()}
-        folders = {match for match in matches if match.is_dir()}
-        for folder in folders:
-            if folders.isdisjoint(folder.parents):
-                matched.update(images_in(folder, outside))
-        found = sorted(matched)
-    if not found:
-        raise TrtxError(
-            "holds no images" if is_folder else "matches no images",
-            "check the path; images are known by their extensions, such as .jpg and .png",
-            "to run a folder's videos, name them, as in FOLDER/*.mp4" if anything and is_folder else "",
-            _BRACKETS if not is_folder and "[" in str(path.relative_to(_fixed_part(path))) else "",
-            place=name,
-        )
-    return found
-
-
-def _fixed_part(pattern: Path) -> Path:
-    """The start of a glob that has no wildcard. Brackets are none in the name of a folder that exists."""
-    fixed = Path()
-    for part in pattern.parts:
-        if "*" in part or "?" in part or ("[" in part and not os.path.isdir(fixed / part)):  # noqa: PTH112
-            break
-        fixed /= part
-    return fixed
-
-
-def _matches(pattern: Path, outside: Path | None = None) -> Iterator[Path]:
-    """What a glob matches, but for what its wildcards reach by way of the folder `outside`."""
-    root = _fixed_part(pattern)
-    escaped = Path(glob.escape(str(root)), pattern.relative_to(root))
-    closed = os.path.realpath(outside) if outside else None
-
-    @cache
-    def is_closed(path: Path) -> bool:
-        below = len(path.parts) > len(root.parts)
-        return below and (is_closed(path.parent) or os.path.realpath(path) == closed)
-
-    for match in map(Path, glob.iglob(str(escaped), recursive=True)):  # noqa: PTH207
-        if not (closed and is_closed(match if match.is_dir() else match.parent)):
-            yield match
-
-
-def images_in(folder: Path, outside: Path | None = None) -> list[Path]:
-    """The images in a folder and those below it, sorted."""
-    return sorted(_walk(folder, {os.path.realpath(path) for path in (folder, outside) if path}))
-
-
-def _walk(folder: Path, closed: set[str]) -> Iterator[Path]:
-    """Links to folders are followed, but not to one that is being walked, which would never end."""
-    for entry in _visible(folder):
-        if entry.is_dir():
-            if not os.access(entry, os.R_OK | os.X_OK):
-                yield Path(entry)  # reading it fails, so it is reported in its turn and the rest still run
-            elif (real := os.path.realpath(entry)) not in closed:
-                yield from _walk(Path(entry), closed | {real})
-        elif is_image(path := Path(entry)) and (entry.is_file() or not os.path.exists(entry)):  # noqa: PTH110
-            yield path  # a dangling link too, so that it is reported; never a pipe, which would block
-
-
-def _visible(folder: Path) -> Iterable[os.DirEntry[str]]:
-    """A folder's entries but for hidden ones, such as the `._photo.jpg` that macOS leaves beside a photo."""
-    try:
-        with os.scandir(folder) as entries:
-            return [entry for entry in entries if not entry.name.startswith(".")]
-    except OSError as error:
-        raise TrtxError(f"cannot be listed: {error.strerror}", "check the path", place=folder) from error

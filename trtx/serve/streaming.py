@@ -17,12 +17,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from trtx import sources, tensorfile
-from trtx.batching import Queue
 from trtx.errors import TrtxError
-from trtx.predictor import Predictor, results_of_tensors
-from trtx.vision.frames import Moment, read_image
-from trtx.vision.results import Result
+from trtx.formats import finding, tensorfile
+from trtx.runtime.batching import Queue
+from trtx.runtime.predictor import Predictor, results_of_tensors
+from trtx.serve import sources
+from trtx.tasks.image.frames import Moment, read_image
+from trtx.tasks.results import Result
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class _Run:
                 bar.update()
 
     def video(self, source: Any) -> Iterator[Outcome[Any]]:
-        from trtx.vision.video import Video  # FFmpeg takes a while to load
+        from trtx.serve.video import Video  # FFmpeg takes a while to load
 
         pending: deque[Callable[[], Outcome[Any]]] = deque()
         try:
@@ -134,7 +135,7 @@ class _Run:
 def _read_inputs(source: Path | sources.Named, names: list[str]) -> dict[str, np.ndarray]:
     if isinstance(source, sources.Named):
         return {name: tensorfile.read(path) for name, path in source.paths.items()}
-    if sources.is_tensor(source):
+    if finding.is_tensor(source):
         if len(names) > 1:
             remedy = f"give an .npz, or {' '.join(f'{name}=FILE' for name in names)}"
             raise TrtxError(f"is one tensor, and the engine takes {len(names)}", remedy)

@@ -12,8 +12,8 @@ import av
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.sources import Stream
-from trtx.vision.frames import MAX_PIXELS, Moment
+from trtx.serve.sources import Stream
+from trtx.tasks.image.frames import MAX_PIXELS, Moment
 
 PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares

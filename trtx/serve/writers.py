@@ -15,19 +15,20 @@ from typing import IO, TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from trtx import files, sources
 from trtx.errors import TrtxError
-from trtx.evaluation.coco import read_annotations
-from trtx.evaluation.matching import match
-from trtx.manifest import Manifest
-from trtx.streaming import Outcome
-from trtx.vision.drawing import annotate
-from trtx.vision.fonts import Fonts
-from trtx.vision.formats import coco_records, yolo_lines
-from trtx.vision.results import Detections
+from trtx.formats import files
+from trtx.formats.categories import match
+from trtx.formats.coco import read_annotations
+from trtx.formats.manifest import Manifest
+from trtx.serve import sources
+from trtx.serve.streaming import Outcome
+from trtx.tasks.drawing import annotate
+from trtx.tasks.formats import coco_records, yolo_lines
+from trtx.tasks.image.fonts import Fonts
+from trtx.tasks.results import Detections
 
 if TYPE_CHECKING:
-    from trtx.vision.video import Recording
+    from trtx.serve.video import Recording
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ class Pictures:
             return
         picture = annotate(outcome.frame, outcome.results[0], self._fonts)
         if moment:
-            from trtx.vision.video import Recording  # FFmpeg takes a while to load
+            from trtx.serve.video import Recording  # FFmpeg takes a while to load
 
             if self._recording is None:
                 path = self._names.free(self._folder, source.stem, ".mp4")

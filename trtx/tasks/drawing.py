@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trtx.vision.fonts import Fonts
-from trtx.vision.results import Classes, Detections, Result
+from trtx.tasks.image.fonts import Fonts
+from trtx.tasks.results import Classes, Detections, Result
 
 # Paths through COCO's 17 keypoints: the face, the arms, the trunk and the legs.
 _LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 12, 6), (11, 13, 15), (12, 14, 16))

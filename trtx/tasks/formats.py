@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from pycocotools import mask as run_lengths
 
-from trtx.vision.results import Detections
+from trtx.tasks.results import Detections
 
 _SEEN = 0.5  # a keypoint that scores more is visible
 

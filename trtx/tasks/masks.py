@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtx.vision.placement import Placement, Size
+from trtx.tasks.image.placement import Placement, Size
 
 
 def regions(boxes: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from trtx.manifest import Manifest, Postprocess
-from trtx.vision import masks, records
-from trtx.vision.placement import Placement
-from trtx.vision.results import Classes, Detections, Meaning, Outputs, Result
+from trtx.formats.manifest import Manifest, Postprocess
+from trtx.tasks import masks, records
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.results import Classes, Detections, Meaning, Outputs, Result
 
 
 def interpret(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trtx.manifest import Buffer
+from trtx.formats.manifest import Buffer
 
 
 def candidates(values: np.ndarray, buffer: Buffer, task: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from pycocotools import mask as run_lengths
 
-from trtx.vision.masks import Masks
+from trtx.tasks.masks import Masks
 
 
 def _named(classes: np.ndarray, names: Sequence[str] | None) -> list[str]:

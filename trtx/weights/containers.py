@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 
 from trtx.errors import TrtxError
-from trtx.files import reading
+from trtx.formats.files import reading
 from trtx.weights.reader import LFS_POINTER
 from trtx.weights.unpickle import BFLOAT16, Storage, Tensor, storage_dtype, unpickle
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import catalog
 from trtx.errors import TrtxError, suggest
-from trtx.files import beside, check_output
+from trtx.formats import catalog
+from trtx.formats.files import beside, check_output
 from trtx.weights import download
 from trtx.weights.checkpoint import Checkpoint, damage_reported, load
 from trtx.weights.describe import stated_facts, with_anchor_entries

@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from trtx.errors import TrtxError
-from trtx.files import cache_path, replacing
+from trtx.formats.files import cache_path, replacing
 
 log = logging.getLogger(__name__)
 

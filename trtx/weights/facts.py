@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, PositiveInt, ValidationError
 
 from trtx.errors import TrtxError
-from trtx.files import read_text
+from trtx.formats.files import read_text
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from trtx.errors import Place, TrtxError
-from trtx.files import reading
+from trtx.formats.files import reading
 from trtx.weights import hexwords
 
 PIECE = 1 << 16  # bytes of text; small enough that its temporaries stay in the processor's cache

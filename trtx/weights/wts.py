@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.files import beside, locate, replacing
+from trtx.formats.files import beside, locate, replacing
 from trtx.weights import hexwords
 from trtx.weights.facts import Facts, encode_sidecar, read_sidecar
 from trtx.weights.reader import EXPORT_COMMAND, read_arrays

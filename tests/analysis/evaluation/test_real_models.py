@@ -6,9 +6,10 @@ import pytest
 
 import trtx
 from tests.engines import real_engine
-from trtx import nvinfer, weights
-from trtx.evaluation import evaluate
-from trtx.manifest import read_engine
+from trtx import weights
+from trtx.analysis.evaluation import evaluate
+from trtx.formats.manifest import read_engine
+from trtx.nvidia import nvinfer
 
 pytestmark = pytest.mark.parametrize("name", ["yolov5n", "yolov8n"])
 

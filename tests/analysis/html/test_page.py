@@ -5,12 +5,13 @@ from html.parser import HTMLParser
 import pytest
 from PIL import Image
 
-from trtx import config, model, page
+from trtx.analysis import html
+from trtx.analysis.html import LayerFacts
+from trtx.analysis.html.geometry import chart, wire
+from trtx.analysis.html.rows import rows
+from trtx.compiler import config, model
 from trtx.errors import Place
 from trtx.graph import Graph, make_node, ops
-from trtx.page import LayerFacts
-from trtx.page.geometry import chart, wire
-from trtx.page.rows import rows
 
 
 class Parsed(HTMLParser):
@@ -52,7 +53,7 @@ def test_names_stay_text(tmp_path, picture, name):
         second = make_node(f"{name}.act", ops.Activation("relu"), [first], (Place(name, 2),), name)
         found = LayerFacts({name: name}, 0.1, 1, True, picture)
         facts = dict.fromkeys([name, second.name, f"{name}?"], found)
-        page.write(tmp_path / "page.html", name, Graph((first, second), {}), facts, [name])
+        html.write(tmp_path / "page.html", name, Graph((first, second), {}), facts, [name])
         return Parsed(tmp_path / "page.html")
 
     plain, hostile = written("plain"), written(name)
@@ -69,7 +70,7 @@ def test_the_page_holds_all_that_it_needs(graph, picture, tmp_path):
         "model.2.cv1.bn": LayerFacts(error=float("nan"), failed=True),
         "model.3": LayerFacts(error=float("inf"), failed=True),
     }
-    page.write(tmp_path / "page.html", "bad byte \udcff", graph, facts)
+    html.write(tmp_path / "page.html", "bad byte \udcff", graph, facts)
     parsed = Parsed(tmp_path / "page.html")
     links = {found[key] for _, found in parsed.elements for key in ("src", "href") if key in found}
     anchors = {f"#{found['id']}" for _, found in parsed.elements if "id" in found}

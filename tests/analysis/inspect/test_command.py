@@ -10,11 +10,13 @@ import torchvision
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.primitives import written
-from trtx import config, cuda, inspection, model, weights
-from trtx.building import Backend, make_engine, optimise
+from trtx import weights
+from trtx.analysis.inspect import drawing, of_engine, optimised, text, timing
+from trtx.analysis.inspect.engines import Profile
 from trtx.cli import main
-from trtx.inspection import drawing, optimised, text, timing
-from trtx.inspection.engines import Profile
+from trtx.compiler import config, model
+from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.nvidia import cuda
 
 
 @pytest.fixture
@@ -115,7 +117,7 @@ def test_without_a_gpu_an_engine_shows_its_manifest(inspect, rtx, tmp_path, monk
 
 def test_fusions_are_printed_and_drawn(rtx, tmp_path):
     """The fusions and times are made up here: this is a test of their display."""
-    report = inspection.of_engine(small(rtx))
+    report = of_engine(small(rtx))
     blocks = {layer.name: layer.block for layer in report.manifest.layers}
     run = [("a.conv + a.bn + a.act", 0.25), ("b.conv + c", 0.5), ("__myl_Cast", 0.25)]
     layers = timing.timed(optimised.parse('{"Layers": []}', blocks), [run], blocks)

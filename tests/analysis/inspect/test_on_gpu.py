@@ -5,10 +5,10 @@ import pytest
 
 from tests.engines import real_engine
 from tests.primitives import written
-from trtx import inspection
-from trtx.building import make_engine, optimise
-from trtx.inspection.timing import UNATTRIBUTED
-from trtx.manifest import read_engine
+from trtx.analysis import inspect
+from trtx.analysis.inspect.timing import UNATTRIBUTED
+from trtx.compiler.building import make_engine, optimise
+from trtx.formats.manifest import read_engine
 
 pytestmark = pytest.mark.gpu
 
@@ -26,11 +26,11 @@ def test_a_small_engine_shows_its_fusions_and_times(tensorrt, precision):
     lines = "a: CBR(c=32, k=3)", "b: maxpool(k=2)", "c as y: CBR(c=32, k=3)"
     built = written([32, 32, 32], *lines, precision=precision, batch="1:2:4")
     engine = make_engine(built, optimise(built, tensorrt), tensorrt)
-    report = inspection.of_engine(engine, profile=True, batch=3)
+    report = inspect.of_engine(engine, profile=True, batch=3)
     show(report)
     assert report.profile.shapes == {"x": (3, 32, 32, 32)}
     assert report.profile.milliseconds > 0
-    assert all(layer.milliseconds is None for layer in inspection.of_engine(engine).optimised)
+    assert all(layer.milliseconds is None for layer in inspect.of_engine(engine).optimised)
     precisions = {layer.precision for layer in report.optimised}
     assert precision in " ".join(precisions)
     assert precision == "fp16" or "fp16" not in " ".join(precisions)
@@ -40,7 +40,7 @@ def test_a_small_engine_shows_its_fusions_and_times(tensorrt, precision):
 
 
 def test_real_yolov5n_is_timed_by_block(tensorrt, data, tmp_path):
-    report = inspection.of_engine(read_engine(real_engine(data, tmp_path, "yolov5n")), profile=True)
+    report = inspect.of_engine(read_engine(real_engine(data, tmp_path, "yolov5n")), profile=True)
     show(report)
     profile = report.profile
     assert profile.milliseconds == pytest.approx(sum(layer.milliseconds or 0 for layer in report.optimised))

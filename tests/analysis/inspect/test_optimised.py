@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from trtx.analysis.inspect.optimised import describe, parse
+from trtx.analysis.inspect.timing import UNATTRIBUTED, by_block, timed
 from trtx.errors import TrtxError
-from trtx.inspection.optimised import describe, parse
-from trtx.inspection.timing import UNATTRIBUTED, by_block, timed
 
 BLOCKS = {
     "0": "0",

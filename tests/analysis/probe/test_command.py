@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tests import models
-from trtx import tensorfile
+from trtx.analysis.probe import archive
 from trtx.cli import main
-from trtx.probe import archive
+from trtx.formats import tensorfile
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ import torchvision
 
 import trtx
 from tests import models
-from trtx import passes, weights
+from trtx import weights
+from trtx.analysis.probe import engines
+from trtx.analysis.probe.baseline import Baseline
+from trtx.analysis.probe.measures import difference
+from trtx.compiler import passes
 from trtx.graph import ops
-from trtx.probe import engines
-from trtx.probe.baseline import Baseline
-from trtx.probe.measures import difference
 
 compare = partial(trtx.compare, backend="cpu")
 

@@ -7,11 +7,11 @@ import pytest
 
 import trtx
 from tests import models
-from trtx.building import optimise
+from trtx.analysis.probe import engines, heads, saving, sources
+from trtx.analysis.probe.baseline import Baseline, is_computed
+from trtx.analysis.probe.probing import probe
+from trtx.compiler.building import optimise
 from trtx.graph import ops
-from trtx.probe import engines, heads, saving, sources
-from trtx.probe.baseline import Baseline, is_computed
-from trtx.probe.probing import probe
 
 
 @pytest.mark.parametrize("taps", ["boundaries", "every layer", "one layer"])

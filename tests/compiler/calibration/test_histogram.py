@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trtx.calibration.histogram import PERCENTILE, Histogram
+from trtx.compiler.calibration.histogram import PERCENTILE, Histogram
 
 
 def of(*batches):

@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture(params=["onnx", pytest.param("tensorrt", marks=pytest.mark.gpu)])
 def runner(request):
     """Makes a function of the inputs from a model and a build's settings."""
-    from tests.parsed import models
+    from tests.compiler.onnx import models
 
     if request.param == "tensorrt":
         request.getfixturevalue("tensorrt")

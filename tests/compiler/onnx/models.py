@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx import config
+from trtx.compiler import config
 
 onnx = pytest.importorskip("onnx")
 
@@ -31,7 +31,7 @@ def evaluate(proto, inputs):
 
 
 def prepared(source, **settings):
-    from trtx.parsed.engine import prepare
+    from trtx.compiler.onnx.engine import prepare
 
     return prepare(config.load(as_source(source), settings))
 

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.parsed.models import classifier, evaluate, for_rtx, model, noise, onnx, prepared
-from trtx import TrtxError, config, nvinfer
+from tests.compiler.onnx.models import classifier, evaluate, for_rtx, model, noise, onnx, prepared
+from trtx import TrtxError
 from trtx.cli import main
+from trtx.compiler import config
+from trtx.nvidia import nvinfer
 
 HALF = model("(float16[1,4] x) => (float16[1,4] y) { y = Relu(x) }")
 QUANTISED = model(
@@ -89,7 +91,7 @@ def test_weights_that_are_listed_as_inputs_are_not_inputs(rtx):
     ],
 )
 def test_what_the_precision_can_do(source, asked, weakly_typed, strongly_typed):
-    from trtx.parsed.engine import choose_precision
+    from trtx.compiler.onnx.engine import choose_precision
 
     loaded = config.load(source.SerializeToString(), {"precision": asked})
     for number, expected in (("10.3.0", weakly_typed), ("11.1.0", strongly_typed)):

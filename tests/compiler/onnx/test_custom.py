@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.parsed.models import for_rtx, model, noise, onnx, prepared
+from tests.compiler.onnx.models import for_rtx, model, noise, onnx, prepared
 from trtx import TrtxError
 
 PAIRS = """

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.parsed.models import classifier, detector, evaluate, for_rtx, model, noise, onnx, prepared
+from tests.compiler.onnx.models import classifier, detector, evaluate, for_rtx, model, noise, onnx, prepared
 from trtx import TrtxError
-from trtx.vision.postprocess import suppress
+from trtx.tasks.postprocess import suppress
 
 NAMES = {0: "cat", 1: "dog", 2: "owl"}
 CASES = {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.parsed.models import classifier, evaluate, for_rtx, model, noise, prepared
+from tests.compiler.onnx.models import classifier, evaluate, for_rtx, model, noise, prepared
 from trtx import TrtxError
 
 TIED = {

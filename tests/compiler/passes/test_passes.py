@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from tests.primitives import HEADS, assert_close, case, noise, randomised, written
-from trtx import TrtxError, config, model, nvinfer, passes, reference
-from trtx.building import Backend, optimise
+from trtx import TrtxError, reference
+from trtx.compiler import config, model, passes
+from trtx.compiler.building import Backend, optimise
 from trtx.graph import ops
 from trtx.graph.yolo import YoloDecode
+from trtx.nvidia import nvinfer
 
 REWRITES = [passes.merge_siblings, passes.split_slices, passes.fold_stem, passes.decode_with_layers]
 

@@ -7,14 +7,18 @@ import torch
 import trtx
 from tests.engines import real_engine
 from tests.primitives import noise, written
-from trtx import builder, config, inspection, model, nvinfer, passes, reference
-from trtx.building import Backend, make_engine, optimise
+from trtx import reference
+from trtx.analysis import inspect
+from trtx.analysis.probe.measures import difference
+from trtx.compiler import config, model, passes
+from trtx.compiler import tensorrt as builder
+from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.passes.quantize import Measured
 from trtx.errors import TrtxError
+from trtx.formats.manifest import read_engine
 from trtx.graph import ops
-from trtx.manifest import read_engine
-from trtx.passes.quantize import Measured
-from trtx.plugins import Format
-from trtx.probe.measures import difference
+from trtx.nvidia import nvinfer
+from trtx.nvidia.plugins import Format
 
 UNIT = "a: ConvBNSiLU(c=64, k=3)"
 NETWORKS = {
@@ -186,7 +190,7 @@ def check_against_the_simulation(name, backend):
 
 def reading_int8(engine):
     """The given layers that, once optimised, read INT8."""
-    layers = inspection.of_engine(engine).optimised
+    layers = inspect.of_engine(engine).optimised
     for layer in layers:
         print(f"{layer.precision:16}{layer.kind:20}{layer.name[-150:]}")
     return {name for layer in layers if "int8" in layer.precision.split(">")[0] for name in layer.fuses}

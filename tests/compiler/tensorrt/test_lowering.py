@@ -5,11 +5,15 @@ import pytest
 
 import trtx
 from tests.primitives import LINES, assert_close, case, noise, written
-from trtx import builder, catalog, config, model, nvinfer, reference
-from trtx.builder.lowering import with_unknowns
-from trtx.builder.network import Network
-from trtx.building import Backend, make_engine, optimise
+from trtx import reference
+from trtx.compiler import config, model
+from trtx.compiler import tensorrt as builder
+from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.network import Network
+from trtx.formats import catalog
 from trtx.graph import Op, ops
+from trtx.nvidia import nvinfer
 
 
 def engine_of(built, backend):

@@ -11,15 +11,15 @@ import pytest
 
 import trtx
 from tests import models
-from trtx import nvinfer
-from trtx.builder import progress, timing_cache
-from trtx.cuda import interrupts
+from trtx.compiler.tensorrt import progress, timing_cache
+from trtx.nvidia import nvinfer
+from trtx.nvidia.cuda import interrupts
 
 # `trtx build`, which sends itself a signal when TensorRT first logs during the build.
 INTERRUPTED_BUILD = """
 import logging, os, sys, time
 from trtx import cli
-from trtx.builder import plan
+from trtx.compiler.tensorrt import plan
 
 def interrupt(record):
     log.removeFilter(interrupt)
@@ -43,7 +43,7 @@ def assert_stops(folder, number, *flags, prelude=""):
     words = [int(number), "build", models.hot_cell(folder), "-o", engine, "--opt-level", 0, *flags]
     done = subprocess.run(
         [sys.executable, "-c", prelude + INTERRUPTED_BUILD, *map(str, words)],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
         timeout=200,
@@ -59,7 +59,7 @@ def test_ctrl_c_stops_a_build(rtx, tmp_path):
 
 
 def test_sigterm_stops_a_build_that_does_not_return_in_time(rtx, tmp_path):
-    impatient = "from trtx.cuda import interrupts; interrupts._GRACE = 0"
+    impatient = "from trtx.nvidia.cuda import interrupts; interrupts._GRACE = 0"
     assert_stops(tmp_path, signal.SIGTERM, "--target", "sm_89", prelude=impatient)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trtx.graph import Graph, Parameter, make_node, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.plugins import Format, registered_version, yolo_layer
+from trtx.nvidia.plugins import Format, registered_version, yolo_layer
 
 CLASSES = 5
 GRIDS = ((12, 20), (6, 10), (3, 5))
@@ -33,7 +33,7 @@ def use(graph, layout):
 
 
 def creator():
-    from trtx.plugins.python_plugin import Creator
+    from trtx.nvidia.plugins.python_plugin import Creator
 
     return Creator(yolo_layer.YOLO_LAYER, registered_version(yolo_layer.YOLO_LAYER.version, "python"))
 
@@ -47,7 +47,7 @@ def create(fields, phase="BUILD"):
 
 
 def plugin(graph, layout):
-    from trtx.plugins.fields import field_collection
+    from trtx.nvidia.plugins.fields import field_collection
 
     fields, _kept = field_collection(use(graph, layout).fields)
     return create(fields)

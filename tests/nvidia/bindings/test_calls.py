@@ -8,18 +8,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.bindings import heads
-from tests.bindings.signatures import Checked, check
+from tests.nvidia.bindings import heads
+from tests.nvidia.bindings.signatures import Checked, check
 from tests.primitives import CASES
-from trtx import builder, catalog, config, cuda, manifest, model, nvinfer, passes, plugins
-from trtx.builder.network import Network
-from trtx.builder.recipe import Member, Weights
-from trtx.building import Backend, optimise
-from trtx.cuda import Memory, Stream
+from trtx.compiler import config, model, passes
+from trtx.compiler import tensorrt as builder
+from trtx.compiler.building import Backend, optimise
+from trtx.compiler.tensorrt.network import Network
+from trtx.compiler.tensorrt.recipe import Member, Weights
+from trtx.formats import catalog, manifest
 from trtx.graph import BATCH
-from trtx.nvinfer import trt
-from trtx.runtime import profiling
-from trtx.runtime.plan import Context, Plan
+from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia.cuda import Memory, Stream
+from trtx.nvidia.nvinfer import trt
+from trtx.runtime.gpu import profiling
+from trtx.runtime.gpu.plan import Context, Plan
 
 PROFILE = ({"batch": 1}, {"batch": 2}, {"batch": 4})
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.bindings import heads
-from trtx.cuda import open_driver
-from trtx.plugins import Format
+from tests.nvidia.bindings import heads
+from trtx.nvidia.cuda import open_driver
+from trtx.nvidia.plugins import Format
 
 pytestmark = pytest.mark.gpu
 

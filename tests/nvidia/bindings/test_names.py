@@ -12,7 +12,7 @@ PACKAGE = Path(trtx.__file__).parent
 # Stubs lack the bindings' conversions, such as tuple to Dims, so argument types are left to test_calls.py.
 CODES = ("attr-defined", "call-arg", "name-defined", "syntax")
 MISTAKES = """
-from trtx.nvinfer import trt
+from trtx.nvidia.nvinfer import trt
 def mistaken(config: trt.IBuilderConfig) -> None:
     config.max_workspace_size = 1
     config.set_flag(trt.BuilderFlag.STRICT_TYPES)

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.bindings import heads
-from tests.bindings.signatures import Checked
-from trtx import nvinfer
+from tests.nvidia.bindings import heads
+from tests.nvidia.bindings.signatures import Checked
 from trtx.graph import BATCH, dims
-from trtx.nvinfer import trt
-from trtx.plugins import Format
-from trtx.plugins.fields import field_collection, field_values
+from trtx.nvidia import nvinfer
+from trtx.nvidia.nvinfer import trt
+from trtx.nvidia.plugins import Format
+from trtx.nvidia.plugins.fields import field_collection, field_values
 
 # The bindings fail if TensorRT calls one of these and the plugin has not overridden it.
 REQUIRED = (

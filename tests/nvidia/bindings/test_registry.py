@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.bindings import heads
-from trtx import TrtxError, cuda, nvinfer, plugins
-from trtx.nvinfer import trt
-from trtx.plugins import YOLO_LAYER, Format, compiler
-from trtx.plugins.fields import field_collection, field_values
+from tests.nvidia.bindings import heads
+from trtx import TrtxError
+from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia.nvinfer import trt
+from trtx.nvidia.plugins import YOLO_LAYER, Format, compiler
+from trtx.nvidia.plugins.fields import field_collection, field_values
 
 ARCHITECTURE = "sm_87"
 

@@ -7,20 +7,22 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.bindings import heads
-from tests.bindings.signatures import Checked
-from tests.bindings.test_calls import build
-from trtx import builder, nvinfer, passes, plugins
-from trtx.cuda import open_driver
+from tests.nvidia.bindings import heads
+from tests.nvidia.bindings.signatures import Checked
+from tests.nvidia.bindings.test_calls import build
+from trtx.compiler import passes
+from trtx.compiler import tensorrt as builder
 from trtx.graph import BATCH, Graph, dims, make_node, ops
-from trtx.nvinfer import trt
-from trtx.plugins import Format
-from trtx.plugins.fields import field_collection, field_values
+from trtx.nvidia import nvinfer, plugins
+from trtx.nvidia.cuda import open_driver
+from trtx.nvidia.nvinfer import trt
+from trtx.nvidia.plugins import Format
+from trtx.nvidia.plugins.fields import field_collection, field_values
 
 
 def made(definition, fields, alias=None):
     """The creator, and a plugin that was made, stored and made again, as when an engine is loaded."""
-    from trtx.plugins.python_plugin import Creator
+    from trtx.nvidia.plugins.python_plugin import Creator
 
     creator = Creator(definition, plugins.registered_version(definition.version, "python"), alias)
     given, _kept = field_collection(fields)

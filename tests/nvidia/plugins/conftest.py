@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from trtx import nvinfer
 from trtx.cli import main
-from trtx.plugins import compiler
+from trtx.nvidia import nvinfer
+from trtx.nvidia.plugins import compiler
 
-MANUAL = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/plugins.md").read_text()
 POLYNOMIAL = '''\
 import trtx
 

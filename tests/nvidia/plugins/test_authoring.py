@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx import TrtxError, manifest, plugins, trials
+from trtx import TrtxError
+from trtx.analysis import plugin_tests
+from trtx.formats import manifest
 from trtx.graph import BATCH, dims
-from trtx.plugins import Format, records
-from trtx.plugins.definition import POSITIONS
-from trtx.plugins.launch import Operand, launch
+from trtx.nvidia import plugins
+from trtx.nvidia.plugins import Format, records
+from trtx.nvidia.plugins.definition import POSITIONS
+from trtx.nvidia.plugins.launch import Operand, launch
 
 EMPTY = "TRTX_KERNEL {}"
 H, W = dims.symbol("height"), dims.symbol("width")
@@ -55,7 +58,10 @@ def test_kernels_equal_their_references_when_compiled_for_the_cpu(name, folder):
     random, shapes = np.random.default_rng(0), [(2, 3, 19, 23)] * len(plugin.inputs)
     inputs = [random.integers(-4, 5, shape).astype(np.float32) / 4 for shape in shapes]
     operands = [Operand(x.ctypes.data, x.shape) for x in inputs]
-    for settings, given in [(plugin.defaults, False), *((s, True) for s in trials.field_values(plugin))]:
+    for settings, given in [
+        (plugin.defaults, False),
+        *((s, True) for s in plugin_tests.field_values(plugin)),
+    ]:
         shape = plugin.shape(shapes, settings)
         fields = plugin.fields(shapes, settings, Format.FLOAT) if given else {}
         memory = np.full(math.prod(shape) + 256, 99, np.float32)

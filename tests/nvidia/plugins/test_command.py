@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx import cuda, manifest, plugins, trials
-from trtx.plugins import compiler
+from trtx.analysis import plugin_tests
+from trtx.formats import manifest
+from trtx.nvidia import cuda, plugins
+from trtx.nvidia.plugins import compiler
 
 ENGINES = {"customScalar": 12, "customLeakyReLU": 12, "Equal": 4, "subsample.py": 2}  # in each precision
 ROOTS = list(filter(None, os.environ.get("TRTX_TEST_HEADERS", "").split(os.pathsep)))
@@ -65,7 +67,7 @@ def test_inputs_of_different_shapes_need_test_shapes(command, folder):
     ],
 )
 def test_a_difference_counts_nan_and_infinity(actual, expected, apart):
-    assert trials.difference(np.array(actual, float), np.array(expected, float)) == apart
+    assert plugin_tests.difference(np.array(actual, float), np.array(expected, float)) == apart
 
 
 @pytest.mark.parametrize("name", [*plugins.shipped(), "YoloLayer_TRT"])

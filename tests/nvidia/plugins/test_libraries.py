@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.plugins.test_networks import eighths, reloaded
-from trtx import TrtxError, builder, config, cuda, model, nvinfer, passes, plugins
-from trtx.plugins import compiler, records
-from trtx.plugins.fields import field_collection, warn_of_strangers
+from tests.nvidia.plugins.test_networks import eighths, reloaded
+from trtx import TrtxError
+from trtx.compiler import config, model, passes
+from trtx.compiler import tensorrt as builder
+from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia.plugins import compiler, records
+from trtx.nvidia.plugins.fields import field_collection, warn_of_strangers
 
 ENTRY = "library: libother.so, name: Other_TRT, version: 7, fields: {step: int32, gain: float32, mode: char}"
 CALL = "Other_TRT(x, step=1, gain=-2)"

@@ -13,7 +13,10 @@ import pytest
 import trtx
 from tests import models
 from tests.primitives import assert_close
-from trtx import TrtxError, builder, config, model, nvinfer, passes, weights
+from trtx import TrtxError, weights
+from trtx.compiler import config, model, passes
+from trtx.compiler import tensorrt as builder
+from trtx.nvidia import nvinfer
 from trtx.reference import stored
 
 NETWORK = """\

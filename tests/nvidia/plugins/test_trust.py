@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from trtx import plugins
-from trtx.plugins import scripts
+from trtx.nvidia import plugins
+from trtx.nvidia.plugins import scripts
 
 
 @pytest.fixture

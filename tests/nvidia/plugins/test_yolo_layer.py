@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.bindings.heads import laid_out
+from tests.nvidia.bindings.heads import laid_out
 from tests.primitives import assert_close
 from trtx import TrtxError
 from trtx.graph import BATCH, Graph, Parameter, dims, make_node, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.plugins import Format, compiler, yolo_layer
-from trtx.plugins.launch import Operand, launch
+from trtx.nvidia.plugins import Format, compiler, yolo_layer
+from trtx.nvidia.plugins.launch import Operand, launch
 
 SIZES = [(8, 12), (4, 6), (1, 3)]
 
@@ -27,7 +27,7 @@ def head(kind, classes, batch=3, sizes=SIZES):
 
 
 def test_nvrtc_compiles_it():
-    bindings = pytest.importorskip("trtx.cuda.with_bindings")
+    bindings = pytest.importorskip("trtx.nvidia.cuda.with_bindings")
     assert bindings.compile_source(yolo_layer.YOLO_LAYER.device_source, "sm_87").startswith(b"\x7fELF")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.primitives import written
-from trtx.building import make_engine, optimise
+from trtx.compiler.building import make_engine, optimise
 
 DETECTOR = (
     "a: Conv(c=16, k=6, s=2, p=2)",

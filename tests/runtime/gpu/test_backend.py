@@ -10,8 +10,8 @@ import pytest
 
 import trtx
 from tests.primitives import HEADS, written
-from trtx import bench
-from trtx.building import Backend, make_engine, optimise
+from trtx.analysis import bench
+from trtx.compiler.building import Backend, make_engine, optimise
 
 pytestmark = pytest.mark.gpu
 
@@ -90,7 +90,7 @@ def test_cuda_arrays_pinned_frames_and_paths_equal_host_arrays(detector, driver,
 
 
 def test_frames_allocate_nothing(detector, frames, monkeypatch):
-    predictor, driver = trtx.load(detector), trtx.cuda.open_driver()
+    predictor, driver = trtx.load(detector), trtx.nvidia.cuda.open_driver()
     first = predictor(frames[4])
     for name in ("allocate", "pin", "capture", "launch", "download"):
         monkeypatch.setattr(driver, name, None)  # one upload and one graph launch are all that is left

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trtx.manifest import Postprocess, Preprocess, Tensor
-from trtx.runtime import kernels, layout
-from trtx.runtime.staging import Staging, sampled_rows
-from trtx.vision import masks
-from trtx.vision.frames import DeviceFrame
-from trtx.vision.placement import place
-from trtx.vision.postprocess import suppress, to_frame
-from trtx.vision.preprocess import to_tensor
+from trtx.formats.manifest import Postprocess, Preprocess, Tensor
+from trtx.runtime.gpu import kernels, layout
+from trtx.runtime.gpu.staging import Staging, sampled_rows
+from trtx.tasks import masks
+from trtx.tasks.image.frames import DeviceFrame
+from trtx.tasks.image.placement import place
+from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.postprocess import suppress, to_frame
 
 NETWORK = (64, 96)
 PLACEMENT = place((148, 150), NETWORK, Preprocess())
@@ -109,7 +109,7 @@ def suppressed(driver, candidates, settings, runs=1, prototypes=None, **meaning)
 @pytest.mark.parametrize("name", ["letterbox.cu", "nms.cu", "masks.cu"])
 @pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
 def test_nvrtc_compiles_them(name, architecture):
-    bindings = pytest.importorskip("trtx.cuda.with_bindings")
+    bindings = pytest.importorskip("trtx.nvidia.cuda.with_bindings")
     assert bindings.compile_source(kernels.source(name), architecture).startswith(b"\x7fELF")
 
 
@@ -204,7 +204,7 @@ def test_clean_under_compute_sanitizer(tool):
     )
     if sanitizer is None:
         pytest.skip("compute-sanitizer is not installed")
-    files = [__file__, Path(__file__).parents[1] / "plugins/test_yolo_layer.py"]
+    files = [__file__, Path(__file__).parents[2] / "nvidia/plugins/test_yolo_layer.py"]
     chosen = "bindings and not 3000" if tool == "memcheck" else "bindings and nms and (700 or turned)"
     command = [
         sanitizer,

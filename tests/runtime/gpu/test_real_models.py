@@ -8,7 +8,7 @@ import pytest
 
 import trtx
 from tests.engines import real_engine
-from trtx import cuda, nvinfer
+from trtx.nvidia import cuda, nvinfer
 
 pytestmark = pytest.mark.gpu
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps, features
 
 from trtx import TrtxError
-from trtx.vision.frames import as_frame, decode_image
+from trtx.tasks.image.frames import as_frame, decode_image
 
 BGR = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (160, 120))
 PICTURE = Image.fromarray(BGR[..., ::-1])

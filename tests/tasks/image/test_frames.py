@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests import models
 from trtx import TrtxError
-from trtx.vision.frames import as_frame, decode_image
+from trtx.tasks.image.frames import as_frame, decode_image
 
 BGR = models.frame(20, 30)
 PICTURE = Image.fromarray(BGR[..., ::-1])

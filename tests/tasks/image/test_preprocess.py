@@ -5,10 +5,10 @@ from PIL import Image
 from torchvision import transforms
 
 from tests import models
-from trtx.manifest import Preprocess
-from trtx.vision.placement import place
-from trtx.vision.postprocess import to_frame
-from trtx.vision.preprocess import to_tensor
+from trtx.formats.manifest import Preprocess
+from trtx.tasks.image.placement import place
+from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.postprocess import to_frame
 
 
 def prepared(frame, network, **settings):

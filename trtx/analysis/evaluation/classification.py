@@ -4,16 +4,16 @@ import math
 import re
 from pathlib import Path
 
-from trtx import files, sources
 from trtx.errors import Place, TrtxError, suggest
-from trtx.evaluation.matching import match, plain
-from trtx.manifest import Manifest
-from trtx.streaming import Outcome
-from trtx.vision.results import Classes
+from trtx.formats import files, finding
+from trtx.formats.categories import match, plain
+from trtx.formats.manifest import Manifest
+from trtx.serve.streaming import Outcome
+from trtx.tasks.results import Classes
 
 MAX_BYTES = 1 << 28
 # Names and classes may both hold spaces and commas, so a row is split after the image's extension.
-_IMAGE = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(sources.IMAGE_SUFFIXES)) + ")"
+_IMAGE = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(finding.IMAGE_SUFFIXES)) + ")"
 _SPLIT = re.compile(rf'({_IMAGE})"?[\s,;]+', re.IGNORECASE)
 
 
@@ -60,7 +60,7 @@ def _classes(manifest: Manifest, names: list[str], place: Path) -> dict[str, int
 
 def _by_folder(folder: Path) -> dict[Path, str]:
     names = {}
-    for path in sources.images_in(folder):
+    for path in finding.images_in(folder):
         if path.is_dir():
             raise TrtxError("cannot be listed", "check its permissions", place=path)
         if path.parent == folder:

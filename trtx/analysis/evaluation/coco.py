@@ -2,57 +2,24 @@
 
 import io
 import logging
-from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from trtx import files
 from trtx.errors import TrtxError
-from trtx.evaluation.matching import match
-from trtx.manifest import Manifest
-from trtx.streaming import Outcome
-from trtx.vision.results import Detections
+from trtx.formats.categories import match
+from trtx.formats.coco import read_annotations
+from trtx.formats.manifest import Manifest
+from trtx.serve.streaming import Outcome
+from trtx.tasks.results import Detections
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 1 << 30
 # For each kind of overlap: pycocotools' name for it, and what the first of its statistics are.
 _KINDS = {"box": ("bbox", ("map", "map50", "map75", "map_small", "map_medium", "map_large"))}
-
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
-
-
-class _Image(_Entry):
-    id: str
-    file_name: str
-    height: int | None = None
-    width: int | None = None
-
-
-class _Category(_Entry):
-    id: int
-    name: str
-
-
-class _Object(_Entry):
-    image_id: str
-    category_id: int
-    bbox: tuple[float, float, float, float]  # left, top, width, height
-    area: float | None = None
-    iscrowd: bool = False
-
-
-class _File(_Entry):
-    images: list[_Image]
-    categories: list[_Category]
-    annotations: list[_Object] = []  # a test set has none
 
 
 class AveragePrecision:
@@ -142,36 +109,3 @@ def _record(
 ) -> dict[str, Any]:
     area = box[2] * box[3] if area is None else area
     return {"image_id": image, "category_id": category, "bbox": list(box), "area": area, **more}
-
-
-def read_annotations(path: Path) -> _File:
-    try:
-        file = _File.model_validate_json(files.read_text(path, MAX_BYTES))
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        where = ".".join(map(str, first["loc"]))
-        raise TrtxError(
-            "is not a COCO annotation file",
-            f"{where}: {first['msg']}" if where else first["msg"],
-            "give a JSON file with `images`, `annotations` and `categories`",
-            place=path,
-        ) from None
-    unique: dict[str, list[Any]] = {
-        "image id": [image.id for image in file.images],
-        "file name": [Path(image.file_name.replace("\\", "/")) for image in file.images],
-        "category id": [category.id for category in file.categories],
-    }
-    for what, values in unique.items():
-        for value, times in Counter(values).most_common(1):
-            if times > 1:
-                raise TrtxError(f"lists the {what} {value} {times} times", "keep one of them", place=path)
-    images, categories = set(unique["image id"]), set(unique["category id"])
-    for index, entry in enumerate(file.annotations):
-        if entry.image_id not in images or entry.category_id not in categories:
-            what = f"category {entry.category_id}" if entry.image_id in images else f"image {entry.image_id}"
-            raise TrtxError(
-                f"annotation {index} is of {what}, which is not listed",
-                "list it, or remove its annotations",
-                place=path,
-            )
-    return file

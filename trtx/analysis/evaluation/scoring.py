@@ -9,12 +9,13 @@ from typing import Protocol
 
 from tqdm import tqdm
 
-from trtx import files, streaming
+from trtx.analysis.evaluation.classification import Accuracy
+from trtx.analysis.evaluation.coco import AveragePrecision
 from trtx.errors import TrtxError
-from trtx.evaluation.classification import Accuracy
-from trtx.evaluation.coco import AveragePrecision
-from trtx.manifest import Engine, Manifest, read_engine
-from trtx.predictor import load
+from trtx.formats import files
+from trtx.formats.manifest import Engine, Manifest, read_engine
+from trtx.runtime.predictor import load
+from trtx.serve import streaming
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from trtx.analysis.html.rows import Row
 from trtx.graph import dims
-from trtx.page.rows import Row
 
 STEP = 56  # pixels between blocks on the map
 LEVEL = 50  # and between resolutions

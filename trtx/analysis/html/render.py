@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jinja2
 
-from trtx import files
+from trtx.analysis.html import geometry
+from trtx.analysis.html.facts import LayerFacts
+from trtx.analysis.html.rows import rows
+from trtx.formats import files
 from trtx.graph import Graph
-from trtx.page import geometry
-from trtx.page.facts import LayerFacts
-from trtx.page.rows import rows
 
 DECADES = 8  # an error bar is empty at 1e-8 and full at 1
 
@@ -24,7 +24,7 @@ def write(
     """`facts` is keyed by the names of blocks, nodes or other layers."""
     files.check_output(path, (), "page")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("trtx.page", "."),
+        loader=jinja2.PackageLoader("trtx.analysis.html", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
+from trtx.analysis.html.facts import LayerFacts
 from trtx.graph import Graph, Node, Shape, ops
-from trtx.page.facts import LayerFacts
 
 
 @dataclass(frozen=True)

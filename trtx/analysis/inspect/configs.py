@@ -6,12 +6,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from trtx import builder, nvinfer
-from trtx.builder.lowering import with_unknowns
-from trtx.building import Backend, optimise
+from trtx.compiler import tensorrt as builder
+from trtx.compiler.building import Backend, optimise
+from trtx.compiler.model import Model
+from trtx.compiler.tensorrt.lowering import with_unknowns
 from trtx.graph import Node, dims, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.model import Model
+from trtx.nvidia import nvinfer
 
 USUAL = nvinfer.Version(False, "10.3")
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtx import page
+from trtx.analysis import html
+from trtx.analysis.html import LayerFacts
+from trtx.analysis.inspect import configs, text
+from trtx.analysis.inspect.engines import EngineReport
+from trtx.compiler.model import Model
 from trtx.errors import Place
+from trtx.formats.manifest import Layer
 from trtx.graph import BATCH, Graph, Node, Op
-from trtx.inspection import configs, text
-from trtx.inspection.engines import EngineReport
-from trtx.manifest import Layer
-from trtx.model import Model
-from trtx.page import LayerFacts
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def config_page(path: Path, report: configs.ConfigReport, model: Model) -> None:
     for block in report.blocks:
         layers = {"TensorRT layers": str(len(block.tensorrt))}
         facts[block.name] = LayerFacts(counted(block.parameters, block.flops) | layers)
-    page.write(path, report.model, model.graph, facts, text.config_heading(report))
+    html.write(path, report.model, model.graph, facts, text.config_heading(report))
 
 
 def engine_page(path: Path, report: EngineReport) -> None:
@@ -66,7 +66,7 @@ def engine_page(path: Path, report: EngineReport) -> None:
         name: LayerFacts(figures.get(name, {}), milliseconds=times.get(name)) for name in [*figures, *times]
     }
     notes = [*text.engine_heading(report), *text.profile_heading(report), *report.notes]
-    page.write(path, report.manifest.model, _graph(given), facts, notes)
+    html.write(path, report.manifest.model, _graph(given), facts, notes)
 
 
 def _graph(layers: Sequence[Layer]) -> Graph:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtx import cuda, nvinfer
+from trtx.analysis.inspect import optimised, timing
+from trtx.analysis.inspect.optimised import Optimised
 from trtx.errors import TrtxError
-from trtx.inspection import optimised, timing
-from trtx.inspection.optimised import Optimised
-from trtx.manifest import Engine, Manifest
-from trtx.runtime import profiling
-from trtx.runtime.plan import Plan
+from trtx.formats.manifest import Engine, Manifest
+from trtx.nvidia import cuda, nvinfer
+from trtx.runtime.gpu import profiling
+from trtx.runtime.gpu.plan import Plan
 
 GPU_RUNS = 50
 CPU_RUNS = 5

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 
-from trtx import nvinfer
+from trtx.analysis.inspect.configs import ConfigReport
+from trtx.analysis.inspect.engines import EngineReport
+from trtx.analysis.inspect.timing import UNATTRIBUTED
+from trtx.analysis.inspect.wts import WeightsReport
 from trtx.graph.dims import show
-from trtx.inspection.configs import ConfigReport
-from trtx.inspection.engines import EngineReport
-from trtx.inspection.timing import UNATTRIBUTED
-from trtx.inspection.wts import WeightsReport
+from trtx.nvidia import nvinfer
 
 
 def config_heading(report: ConfigReport) -> list[str]:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trtx.analysis.inspect.optimised import Optimised, describe
 from trtx.graph import Graph
-from trtx.inspection.optimised import Optimised, describe
-from trtx.runtime.profiling import Run
+from trtx.runtime.gpu.profiling import Run
 
 UNATTRIBUTED = "(unattributed)"
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import catalog, config, netdef, weights
+from trtx import netdef, weights
+from trtx.compiler import config
+from trtx.formats import catalog
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from trtx import tensorfile
 from trtx.errors import TrtxError
+from trtx.formats import tensorfile
 
 
 def file_name(layer: str, suffix: str) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtx import reference
+from trtx.analysis.probe.measures import Difference, choice_difference, decoded_difference, difference
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.probe.measures import Difference, choice_difference, decoded_difference, difference
 
 
 def node_named(graph: Graph, name: str) -> Node | None:

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from trtx import nvinfer, predictor, reference
-from trtx.building import Backend, make_engine, optimise
+from trtx import reference
+from trtx.analysis.probe.baseline import Baseline, Row, is_computed
+from trtx.analysis.probe.measures import peak
+from trtx.analysis.probe.report import Comparison
+from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.model import Model
+from trtx.formats.manifest import Engine
 from trtx.graph import Graph, Node, ops
-from trtx.manifest import Engine
-from trtx.model import Model
-from trtx.probe.baseline import Baseline, Row, is_computed
-from trtx.probe.measures import peak
-from trtx.probe.report import Comparison
+from trtx.nvidia import nvinfer
+from trtx.runtime import predictor
 
 log = logging.getLogger(__name__)
 

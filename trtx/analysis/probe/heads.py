@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx.building import Backend, optimise
+from trtx.analysis.probe import archive, engines
+from trtx.analysis.probe.baseline import node_named
+from trtx.analysis.probe.sources import Fed
+from trtx.compiler.building import Backend, optimise
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, dims, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.probe import archive, engines
-from trtx.probe.baseline import node_named
-from trtx.probe.sources import Fed
-from trtx.vision import postprocess
-from trtx.vision.placement import unmoved
-from trtx.vision.results import Detections
+from trtx.tasks import postprocess
+from trtx.tasks.image.placement import unmoved
+from trtx.tasks.results import Detections
 
 
 def detect(fed: Fed, backend: Backend, path: Path) -> list[Detections]:

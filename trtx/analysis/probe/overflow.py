@@ -3,12 +3,12 @@
 import re
 
 from trtx import reference
-from trtx.building import Backend, optimise
+from trtx.analysis.probe.baseline import Baseline, Row, is_computed, node_named
+from trtx.analysis.probe.engines import HALF_MAX, cut, with_settings
+from trtx.analysis.probe.measures import peak
+from trtx.compiler.building import Backend, optimise
+from trtx.compiler.model import Model
 from trtx.graph import Graph, Node, ops
-from trtx.model import Model
-from trtx.probe.baseline import Baseline, Row, is_computed, node_named
-from trtx.probe.engines import HALF_MAX, cut, with_settings
-from trtx.probe.measures import peak
 
 _SAFE = HALF_MAX / 2  # leaves room for other inputs
 

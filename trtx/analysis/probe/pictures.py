@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
-from trtx.manifest import Preprocess
-from trtx.vision.preprocess import statistics
+from trtx.formats.manifest import Preprocess
+from trtx.tasks.image.preprocess import statistics
 
 CHANNELS = 16
 _SMALLEST = 32  # pixels; a smaller map is enlarged to this

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from trtx import config
-from trtx.building import Backend
+from trtx.analysis.probe import overflow, sources
+from trtx.analysis.probe.baseline import Baseline, is_computed, node_named
+from trtx.analysis.probe.engines import EngineProbe, compare_passes, is_fused_overflow
+from trtx.analysis.probe.measures import TOLERANCES
+from trtx.analysis.probe.report import Report
+from trtx.analysis.probe.upstream import Upstream, collect, compare_upstream
+from trtx.compiler import config
+from trtx.compiler.building import Backend
 from trtx.errors import TrtxError
 from trtx.graph import Node
-from trtx.probe import overflow, sources
-from trtx.probe.baseline import Baseline, is_computed, node_named
-from trtx.probe.engines import EngineProbe, compare_passes, is_fused_overflow
-from trtx.probe.measures import TOLERANCES
-from trtx.probe.report import Report
-from trtx.probe.upstream import Upstream, collect, compare_upstream
 
 
 def compare(

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trtx.analysis.probe.baseline import Row
+from trtx.analysis.probe.measures import Statistics
+from trtx.compiler.model import Model
 from trtx.graph import Origin, dims
-from trtx.model import Model
-from trtx.probe.baseline import Row
-from trtx.probe.measures import Statistics
 
 Kind = Literal["against", "passes", "engine", "untapped"]
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import files, page, tensorfile
+from trtx.analysis import html
+from trtx.analysis.probe import archive, pictures
+from trtx.analysis.probe.baseline import Row
+from trtx.analysis.probe.report import Report
 from trtx.errors import TrtxError
+from trtx.formats import files, tensorfile
 from trtx.graph import dims, ops
-from trtx.probe import archive, pictures
-from trtx.probe.baseline import Row
-from trtx.probe.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def write_page(report: Report, path: Path) -> None:
                 or f"max abs {apart.max_abs:.2e}, relative {apart.relative:.2e}, cosine {apart.cosine:.6f}"
             )
     facts = {
-        layer: page.LayerFacts(
+        layer: html.LayerFacts(
             figures=shown,
             error=max((row.difference.relative for row in rows[layer]), default=None),
             failed=any(row.failed for row in rows[layer]),
@@ -84,4 +85,4 @@ def write_page(report: Report, path: Path) -> None:
         )
         for layer, shown in figures.items()
     }
-    page.write(path, report.source, report.model.graph, facts, report.verdict())
+    html.write(path, report.source, report.model.graph, facts, report.verdict())

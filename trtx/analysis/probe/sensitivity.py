@@ -13,15 +13,16 @@ from typing import Any, Literal
 import numpy as np
 from tqdm import tqdm
 
-from trtx import passes, reference
-from trtx.building import Backend, kept_in_fp16, optimise
-from trtx.calibration import tensors
+from trtx import reference
+from trtx.analysis.probe.engines import with_settings
+from trtx.analysis.probe.report import aligned, to_paste
+from trtx.compiler import passes
+from trtx.compiler.building import Backend, kept_in_fp16, optimise
+from trtx.compiler.calibration import tensors
+from trtx.compiler.model import Model
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.model import Model
-from trtx.probe.engines import with_settings
-from trtx.probe.report import aligned, to_paste
 
 log = logging.getLogger(__name__)
 

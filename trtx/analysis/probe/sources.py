@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from trtx import config, files, model, tensorfile
+from trtx.analysis.probe import archive
+from trtx.compiler import config, model
+from trtx.compiler.model import Model
 from trtx.errors import TrtxError
+from trtx.formats import files, tensorfile
 from trtx.graph import dims
-from trtx.model import Model
-from trtx.probe import archive
-from trtx.vision.frames import as_frame
-from trtx.vision.placement import Placement, place
-from trtx.vision.preprocess import to_tensor
+from trtx.tasks.image.frames import as_frame
+from trtx.tasks.image.placement import Placement, place
+from trtx.tasks.image.preprocess import to_tensor
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from trtx import files
+from trtx.analysis.probe import archive
+from trtx.analysis.probe.baseline import Baseline, node_named
+from trtx.analysis.probe.measures import TOLERANCES, difference
+from trtx.analysis.probe.report import Comparison
+from trtx.analysis.probe.sources import as_array
 from trtx.errors import TrtxError, suggest
+from trtx.formats import files
 from trtx.graph import Graph, dims
 from trtx.graph.yolo import YoloDecode
-from trtx.probe import archive
-from trtx.probe.baseline import Baseline, node_named
-from trtx.probe.measures import TOLERANCES, difference
-from trtx.probe.report import Comparison
-from trtx.probe.sources import as_array
 
 
 @dataclass

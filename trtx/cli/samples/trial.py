@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trtx import files, weights
+from trtx import weights
+from trtx.cli.samples import digits
+from trtx.cli.samples.modules import MODULES
 from trtx.errors import TrtxError
-from trtx.manifest import Manifest
-from trtx.predictor import Predictor
-from trtx.samples import digits
-from trtx.samples.modules import MODULES
+from trtx.formats import files
+from trtx.formats.manifest import Manifest
+from trtx.runtime.predictor import Predictor
 
 TOLERANCE = 1e-4
 

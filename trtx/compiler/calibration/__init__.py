@@ -1,6 +1,6 @@
 """INT8 scales: measuring them on images, and keeping them in a file."""
 
-from trtx.calibration.calibrating import (
+from trtx.compiler.calibration.calibrating import (
     calibrate,
     default_path,
     images_of,

@@ -10,17 +10,18 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from trtx import files, model, sources
-from trtx.calibration import stored
-from trtx.calibration.histogram import Histogram
-from trtx.calibration.stored import AGAIN, Calibration, Scales, Subject
+from trtx.compiler import model
+from trtx.compiler.calibration import stored
+from trtx.compiler.calibration.histogram import Histogram
+from trtx.compiler.calibration.stored import AGAIN, Calibration, Scales, Subject
+from trtx.compiler.model import Model
+from trtx.compiler.passes.quantize import Measured
 from trtx.errors import TrtxError
+from trtx.formats import files, finding
 from trtx.graph import Graph, dims, ops
-from trtx.model import Model
-from trtx.passes.quantize import Measured
-from trtx.vision.frames import read_image
-from trtx.vision.placement import place
-from trtx.vision.preprocess import to_tensor
+from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.placement import place
+from trtx.tasks.image.preprocess import to_tensor
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def source(bound: Model) -> Path | None:
 
 def is_stored(path: Path) -> bool:
     """Whether it names a file of scales, and not images."""
-    return path.suffix.lower() == ".json" or (files.is_file(path) and not sources.is_image(path))
+    return path.suffix.lower() == ".json" or (files.is_file(path) and not finding.is_image(path))
 
 
 def default_path(bound: Model) -> Path:
@@ -57,7 +58,7 @@ def default_path(bound: Model) -> Path:
 
 
 def images_of(folder: str | Path) -> list[Path]:
-    paths = sources.find(folder)
+    paths = finding.find(folder)
     if len(paths) == 1 and not os.path.lexists(paths[0]):
         raise TrtxError("no such folder", "give a folder of images to calibrate on", place=folder)
     return paths

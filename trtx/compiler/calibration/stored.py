@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
-from trtx import files
+from trtx.compiler.model import Model
 from trtx.errors import TrtxError
+from trtx.formats import files
+from trtx.formats.manifest import Preprocess, Record
 from trtx.graph import dims
 from trtx.graph.yolo import YoloDecode
-from trtx.manifest import Preprocess, Record
-from trtx.model import Model
 
 FORMAT = 1
 MAX_BYTES = 16 << 20

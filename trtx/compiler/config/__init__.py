@@ -1,7 +1,7 @@
 """A config: how one checkpoint is deployed."""
 
-from trtx.config.loaded import Config
-from trtx.config.reading import Source, load, nearest_key
-from trtx.config.settings import Settings, Shapes, Tensorrtx, Tuning
+from trtx.compiler.config.loaded import Config
+from trtx.compiler.config.reading import Source, load, nearest_key
+from trtx.compiler.config.settings import Settings, Shapes, Tensorrtx, Tuning
 
 __all__ = ["Config", "Settings", "Shapes", "Source", "Tensorrtx", "Tuning", "load", "nearest_key"]

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from trtx import catalog, files, yamlfile
-from trtx.config.settings import Settings, Shapes
+from trtx.compiler.config.settings import Settings, Shapes
 from trtx.errors import Place, TrtxError
+from trtx.formats import catalog, files, yamlfile
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ValidationError
 
-from trtx import catalog, files, yamlfile
-from trtx.config.loaded import Config
-from trtx.config.settings import Settings, Shapes, Tensorrtx, Tuning, all_or_none
+from trtx.compiler.config.loaded import Config
+from trtx.compiler.config.settings import Settings, Shapes, Tensorrtx, Tuning, all_or_none
 from trtx.errors import TrtxError
-from trtx.manifest import Postprocess, Preprocess
+from trtx.formats import catalog, files, yamlfile
+from trtx.formats.manifest import Postprocess, Preprocess
 
 FORMAT = "1"
 _WEIGHT_SUFFIXES = (".wts", ".weights", ".pt", ".pth", ".safetensors")

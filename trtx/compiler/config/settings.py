@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
-from trtx.manifest import AnyCase, OneOrMore, Postprocess, Precision, Preprocess, Record, Task
+from trtx.formats.manifest import AnyCase, OneOrMore, Postprocess, Precision, Preprocess, Record, Task
 
 MAX_BATCH = 4096
 MAX_SIDE = 16_384

@@ -7,6 +7,6 @@ from trtx.errors import TrtxError
 if importlib.util.find_spec("onnx") is None:
     raise TrtxError("reading an ONNX model needs the onnx package", "pip install onnx")
 
-from trtx.parsed.engine import build
+from trtx.compiler.onnx.engine import build
 
 __all__ = ["build"]

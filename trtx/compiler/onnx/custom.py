@@ -5,12 +5,13 @@ from contextlib import ExitStack
 
 from onnx import NodeProto, defs, helper
 
-from trtx import files, manifest, plugins
-from trtx.config import Config
+from trtx.compiler.config import Config
+from trtx.compiler.onnx import tracing
+from trtx.compiler.onnx.reading import Onnx, attributes
+from trtx.compiler.onnx.shapes import Profiles, common
 from trtx.errors import TrtxError
-from trtx.parsed import tracing
-from trtx.parsed.reading import Onnx, attributes
-from trtx.parsed.shapes import Profiles, common
+from trtx.formats import files, manifest
+from trtx.nvidia import plugins
 
 
 def nodes(model: Onnx) -> Iterator[NodeProto]:

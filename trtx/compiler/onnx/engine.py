@@ -10,15 +10,16 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from trtx import files, manifest, nvinfer
-from trtx.builder import plan
-from trtx.config import Config, Settings
-from trtx.cuda.interrupts import interruptible
+from trtx.compiler.config import Config, Settings
+from trtx.compiler.onnx import custom, heads, layers, shapes
+from trtx.compiler.onnx.reading import Onnx
+from trtx.compiler.tensorrt import plan
 from trtx.errors import TrtxError
-from trtx.manifest import Engine, Precision, Target
-from trtx.nvinfer import trt
-from trtx.parsed import custom, heads, layers, shapes
-from trtx.parsed.reading import Onnx
+from trtx.formats import files, manifest
+from trtx.formats.manifest import Engine, Precision, Target
+from trtx.nvidia import nvinfer
+from trtx.nvidia.cuda.interrupts import interruptible
+from trtx.nvidia.nvinfer import trt
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from trtx.config import Config
+from trtx.compiler.config import Config
+from trtx.compiler.onnx import tracing
+from trtx.compiler.onnx.reading import Onnx, declared
+from trtx.compiler.onnx.shapes import Profiles
 from trtx.errors import TrtxError
 from trtx.graph.dims import show
-from trtx.parsed import tracing
-from trtx.parsed.reading import Onnx, declared
-from trtx.parsed.shapes import Profiles
 
 MAX_STRIDE = 64  # assumed if the metadata gives none
 _BEFORE_CLASSES = {"yolov8": 4, "yolov5": 5}  # columns: the box, and then the objectness

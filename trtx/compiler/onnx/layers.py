@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtx.manifest import Layer
-from trtx.nvinfer import trt
-from trtx.parsed.reading import Onnx
+from trtx.compiler.onnx.reading import Onnx
+from trtx.formats.manifest import Layer
+from trtx.nvidia.nvinfer import trt
 
 
 def listed(network: trt.INetworkDefinition, model: Onnx) -> tuple[Layer, ...]:

@@ -13,9 +13,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import NodeProto, TensorProto, ValueInfoProto, external_data_helper, helper, numpy_helper
 
-from trtx import files
 from trtx.errors import TrtxError
-from trtx.plugins import Plugin
+from trtx.formats import files
+from trtx.nvidia.plugins import Plugin
 
 MAX_BYTES = 2**31 - 1  # protobuf's limit; larger models keep their weights in other files
 MIN_OPSET = 11  # for the nodes that are added

@@ -10,10 +10,10 @@ from copy import deepcopy
 
 from onnx import NodeProto
 
+from trtx.compiler.onnx.reading import STANDARD, Onnx
+from trtx.compiler.onnx.tracing import Trace
 from trtx.errors import TrtxError
 from trtx.graph.dims import show
-from trtx.parsed.reading import STANDARD, Onnx
-from trtx.parsed.tracing import Trace
 
 GROWTH = 7
 REMEDY = "export it with a dynamic batch, or with the batch that you want"

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from onnx import TensorProto
 
-from trtx.config import Config, Shapes
+from trtx.compiler.config import Config, Shapes
+from trtx.compiler.onnx import rebatching
+from trtx.compiler.onnx.reading import Onnx, declared
 from trtx.errors import TrtxError, suggest
+from trtx.formats.manifest import Range
 from trtx.graph.dims import show
 from trtx.graph.network import MAX_ELEMENTS
-from trtx.manifest import Range
-from trtx.parsed import rebatching
-from trtx.parsed.reading import Onnx, declared
 
 Profiles = tuple[dict[str, Range], ...]
 

@@ -11,8 +11,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
+from trtx.compiler.onnx.reading import SMALL, Onnx, attributes
 from trtx.graph import dims
-from trtx.parsed.reading import SMALL, Onnx, attributes
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ A pass keeps every name and what it computes, so that any layer can still be pro
 outputs no longer need stays behind, and is built only when it is tapped. New names hold a `#`.
 """
 
-from trtx.passes.decode import decode_with_layers
-from trtx.passes.precision import to_half
-from trtx.passes.quantize import ends, quantize, to_int8
-from trtx.passes.siblings import merge_siblings, split_slices
-from trtx.passes.stem import fold_stem
+from trtx.compiler.passes.decode import decode_with_layers
+from trtx.compiler.passes.precision import to_half
+from trtx.compiler.passes.quantize import ends, quantize, to_int8
+from trtx.compiler.passes.siblings import merge_siblings, split_slices
+from trtx.compiler.passes.stem import fold_stem
 
 __all__ = [
     "decode_with_layers",

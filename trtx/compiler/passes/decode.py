@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.graph import Dim, Graph, Node, Symbolic, dims, ops
 from trtx.graph.yolo import Section, YoloDecode
-from trtx.passes.rewrite import Rewrite, Steps
 
 MAX_CELLS = 4096  # along one side of a map whose size is chosen at run time
 

@@ -12,9 +12,9 @@ from itertools import groupby, takewhile
 
 import numpy as np
 
+from trtx.compiler.passes.rewrite import Rewrite
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, dims, ops
-from trtx.passes.rewrite import Rewrite
 
 log = logging.getLogger(__name__)
 

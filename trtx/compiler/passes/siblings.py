@@ -10,8 +10,8 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from trtx.compiler.passes.rewrite import Rewrite
 from trtx.graph import Graph, Node, Op, Parameter, dims, ops
-from trtx.passes.rewrite import Rewrite
 
 
 def merge_siblings(graph: Graph) -> Graph:

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtx.compiler.passes.rewrite import Rewrite
 from trtx.graph import Graph, dims, ops
-from trtx.passes.rewrite import Rewrite
 
 
 def fold_stem(graph: Graph) -> Graph:

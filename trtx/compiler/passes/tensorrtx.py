@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from trtx.config import Config, Tensorrtx
+from trtx.compiler.config import Config, Tensorrtx
+from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.errors import TrtxError
+from trtx.formats.manifest import Buffer
 from trtx.graph import Graph, Node, Symbolic, dims, ops
 from trtx.graph.selection import Largest, Sign, Threshold, TopRows
 from trtx.graph.yolo import YoloDecode
-from trtx.manifest import Buffer
-from trtx.passes.rewrite import Rewrite, Steps
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 """From a graph to a TensorRT plan, layer by layer, through the network API."""
 
-from trtx.builder import selection  # noqa: F401  (it registers its lowerings)
-from trtx.builder.lowering import lower
-from trtx.builder.plan import Settings, build_plan
-from trtx.builder.recipe import Recipe
+from trtx.compiler.tensorrt import selection  # noqa: F401  (it registers its lowerings)
+from trtx.compiler.tensorrt.lowering import lower
+from trtx.compiler.tensorrt.plan import Settings, build_plan
+from trtx.compiler.tensorrt.recipe import Recipe
 
 __all__ = ["Recipe", "Settings", "build_plan", "lower"]

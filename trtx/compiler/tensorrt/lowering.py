@@ -6,11 +6,11 @@ from functools import singledispatch
 
 import numpy as np
 
-from trtx.builder.recipe import TYPES, Member, Output, Recipe, Tensor, Weights
+from trtx.compiler.tensorrt.recipe import TYPES, Member, Output, Recipe, Tensor, Weights
 from trtx.graph import DataType, Graph, Op, Shape, Symbolic, dims, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.nvinfer import Version
-from trtx.plugins import Format, yolo_layer
+from trtx.nvidia.nvinfer import Version
+from trtx.nvidia.plugins import Format, yolo_layer
 
 _ACTIVATIONS = {
     "relu": ("RELU", {}),

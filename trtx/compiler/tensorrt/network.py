@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from trtx import nvinfer
-from trtx.builder import plugin_calls  # noqa: F401  (it enters its lowerings in the table)
-from trtx.builder.lowering import with_unknowns
-from trtx.builder.recipe import TYPES, Member, Recipe, Step, Tensor, Weights
+from trtx.compiler.tensorrt import plugin_calls  # noqa: F401  (it enters its lowerings in the table)
+from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.recipe import TYPES, Member, Recipe, Step, Tensor, Weights
 from trtx.errors import TrtxError
 from trtx.graph import dims
-from trtx.nvinfer import trt
-from trtx.plugins import Library, Use
-from trtx.plugins.fields import field_collection, warn_of_strangers
+from trtx.nvidia import nvinfer
+from trtx.nvidia.nvinfer import trt
+from trtx.nvidia.plugins import Library, Use
+from trtx.nvidia.plugins.fields import field_collection, warn_of_strangers
 
 
 class Network:

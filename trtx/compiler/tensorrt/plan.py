@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trtx import nvinfer
-from trtx.builder import progress, timing_cache
-from trtx.builder.network import Network
-from trtx.builder.recipe import Recipe
-from trtx.cuda.interrupts import interruptible
+from trtx.compiler.tensorrt import progress, timing_cache
+from trtx.compiler.tensorrt.network import Network
+from trtx.compiler.tensorrt.recipe import Recipe
 from trtx.graph import dims
-from trtx.nvinfer import trt
+from trtx.nvidia import nvinfer
+from trtx.nvidia.cuda.interrupts import interruptible
+from trtx.nvidia.nvinfer import trt
 
 # The symbols' least, usual and greatest values.
 Profile = tuple[Mapping[str, int], Mapping[str, int], Mapping[str, int]]

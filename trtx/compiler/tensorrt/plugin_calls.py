@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trtx.builder.lowering import _lower
-from trtx.builder.recipe import TYPES, Recipe, Tensor
-from trtx.plugins import Format, LibraryCall, PluginCall, Use
+from trtx.compiler.tensorrt.lowering import _lower
+from trtx.compiler.tensorrt.recipe import TYPES, Recipe, Tensor
+from trtx.nvidia.plugins import Format, LibraryCall, PluginCall, Use
 
 
 @_lower.register

@@ -11,8 +11,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from trtx import nvinfer
-from trtx.nvinfer import trt
+from trtx.nvidia import nvinfer
+from trtx.nvidia.nvinfer import trt
 
 log = logging.getLogger(__name__)
 

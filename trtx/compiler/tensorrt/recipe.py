@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from trtx.graph import DataType, Dim, Graph, Node, Parameter, Shape, Symbolic, dims, ops
-from trtx.nvinfer import Version
-from trtx.plugins import Definition, Library
+from trtx.nvidia.nvinfer import Version
+from trtx.nvidia.plugins import Definition, Library
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trtx.builder.lowering import _lower
-from trtx.builder.recipe import Member, Recipe, Tensor, Weights
+from trtx.compiler.tensorrt.lowering import _lower
+from trtx.compiler.tensorrt.recipe import Member, Recipe, Tensor, Weights
 from trtx.graph import dims, selection
 
 

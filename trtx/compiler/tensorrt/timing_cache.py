@@ -8,9 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trtx import files, nvinfer
 from trtx.errors import TrtxError
-from trtx.nvinfer import trt
+from trtx.formats import files
+from trtx.nvidia import nvinfer
+from trtx.nvidia.nvinfer import trt
 
 log = logging.getLogger(__name__)
 

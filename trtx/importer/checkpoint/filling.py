@@ -8,8 +8,8 @@ from typing import Any
 
 from trtx.errors import TrtxError
 from trtx.importer import trees
+from trtx.importer.checkpoint.wirings import Wiring
 from trtx.importer.leaves import literal
-from trtx.importer.wirings import Wiring
 from trtx.netdef import arithmetic
 from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Expression, Line

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from trtx.importer.checkpoint.spelling import leaf_call
+from trtx.importer.checkpoint.wirings import known_name
 from trtx.importer.leaves import Call, Word, call
-from trtx.importer.spelling import leaf_call
-from trtx.importer.wirings import known_name
 from trtx.weights.checkpoint import Record
 
 _CONVOLUTIONS = ("Conv", "DWConv")

@@ -13,17 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from trtx import netdef, yamlfile
+from trtx import netdef
 from trtx.errors import Place, TrtxError
+from trtx.formats import yamlfile
 from trtx.graph import Graph
 from trtx.graph.yolo import YoloDecode
-from trtx.importer import layers, settings, trees
-from trtx.importer.guesses import Guesser
+from trtx.importer import trees
+from trtx.importer.checkpoint import layers, settings
+from trtx.importer.checkpoint.guesses import Guesser
+from trtx.importer.checkpoint.matching import Matcher
+from trtx.importer.checkpoint.spelling import Speller
+from trtx.importer.checkpoint.wirings import Wirings
 from trtx.importer.leaves import literal
-from trtx.importer.matching import Matcher
 from trtx.importer.output import write_model
-from trtx.importer.spelling import Speller
-from trtx.importer.wirings import Wirings
 from trtx.netdef.syntax import Definition, Line, parse_line
 from trtx.weights import Weights
 from trtx.weights.checkpoint import Checkpoint, Record, damage_reported

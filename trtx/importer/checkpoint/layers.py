@@ -6,9 +6,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from trtx.errors import Place, TrtxError
+from trtx.importer.checkpoint.spelling import Speller, check_unpatched
+from trtx.importer.checkpoint.wirings import known_name
 from trtx.importer.output import printable
-from trtx.importer.spelling import Speller, check_unpatched
-from trtx.importer.wirings import known_name
 from trtx.netdef.syntax import Expression, Line
 from trtx.weights.checkpoint import Record
 

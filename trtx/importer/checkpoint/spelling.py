@@ -9,10 +9,10 @@ from itertools import count
 
 from trtx.errors import Place, TrtxError
 from trtx.importer import leaves, trees
-from trtx.importer.filling import ChangedError, Filling, has_weights, own_tensors
-from trtx.importer.matching import Matcher
+from trtx.importer.checkpoint.filling import ChangedError, Filling, has_weights, own_tensors
+from trtx.importer.checkpoint.matching import Matcher
+from trtx.importer.checkpoint.wirings import Wiring, Wirings, known_name
 from trtx.importer.output import block_name, printable, unknown_module
-from trtx.importer.wirings import Wiring, Wirings, known_name
 from trtx.netdef import Netdef
 from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Definition, Expression, Line, Signature

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtx import yamlfile
 from trtx.errors import TrtxError
+from trtx.formats import yamlfile
 from trtx.importer.output import block_name
 from trtx.netdef.parsing import VERSION
 from trtx.netdef.syntax import Definition, Expression, Line, parse_expression, parse_line, parse_signature

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from trtx import catalog, config, files, probe, yamlfile
+from trtx.analysis import probe
+from trtx.compiler import config
 from trtx.errors import TrtxError
+from trtx.formats import catalog, files, yamlfile
 from trtx.importer.output import block_name, write_model
 from trtx.importer.traced import tracing, writing
 from trtx.importer.traced.outline import Outline

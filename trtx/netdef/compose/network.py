@@ -12,11 +12,11 @@ from typing import Any
 
 import yaml
 
-from trtx.compose.values import Value, as_value, users_line, written
 from trtx.errors import Place, TrtxError
+from trtx.formats.yamlfile import Document, Keys
+from trtx.netdef.compose.values import Value, as_value, users_line, written
 from trtx.netdef.parsing import VERSION
 from trtx.netdef.syntax import check_name, parse_line
-from trtx.yamlfile import Document, Keys
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import os
 from functools import cache
 
-from trtx.cuda import machine
-from trtx.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
-from trtx.cuda.machine import device_count
 from trtx.errors import TrtxError, suggest
+from trtx.nvidia.cuda import machine
+from trtx.nvidia.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
+from trtx.nvidia.cuda.machine import device_count
 
 __all__ = ["Driver", "Graph", "Kernel", "Memory", "Pinned", "Stream", "device_count", "open_driver"]
 
@@ -34,10 +34,10 @@ def open_driver(device: int = 0, name: str | None = None) -> Driver:
 def _open(device: int, name: str) -> Driver:
     try:
         if name == "pycuda":
-            from trtx.cuda.with_pycuda import PycudaDriver
+            from trtx.nvidia.cuda.with_pycuda import PycudaDriver
 
             return PycudaDriver(device)
-        from trtx.cuda.with_bindings import BindingsDriver
+        from trtx.nvidia.cuda.with_bindings import BindingsDriver
 
         return BindingsDriver(device)
     except ImportError as error:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trtx import files
+from trtx.formats import files
 
 # Fused multiply-adds are off so that kernels round as NumPy does, and NMS decides alike on both.
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")

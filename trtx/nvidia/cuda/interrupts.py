@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from trtx.cuda import machine
+from trtx.nvidia.cuda import machine
 
 Result = TypeVar("Result")
 

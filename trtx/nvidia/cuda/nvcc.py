@@ -4,8 +4,8 @@ import re
 import subprocess
 from functools import cache
 
-from trtx.cuda import machine
 from trtx.errors import TrtxError
+from trtx.nvidia.cuda import machine
 
 _REINSTALL = "reinstall the CUDA toolkit"
 

@@ -12,9 +12,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from trtx.cuda import machine
-from trtx.cuda.interface import COMPILE_OPTIONS
 from trtx.errors import TrtxError
+from trtx.nvidia.cuda import machine
+from trtx.nvidia.cuda.interface import COMPILE_OPTIONS
 
 # By major version, newest first: pip's package, and its folder in site-packages.
 _WHEELS = {

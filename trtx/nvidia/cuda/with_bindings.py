@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from trtx.cuda import machine, nvrtc
-from trtx.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
 from trtx.errors import TrtxError
+from trtx.nvidia.cuda import machine, nvrtc
+from trtx.nvidia.cuda.interface import Driver, Graph, Kernel, Memory, Pinned, Stream
 
 _REMEDIES = {
     "CUDA_ERROR_OUT_OF_MEMORY": "free some GPU memory, or use a smaller batch",

@@ -9,9 +9,9 @@ import numpy as np
 import pycuda.compiler
 import pycuda.driver as cu
 
-from trtx.cuda import nvcc
-from trtx.cuda.interface import COMPILE_OPTIONS, Driver, Kernel, Memory, Pinned, Stream
 from trtx.errors import TrtxError
+from trtx.nvidia.cuda import nvcc
+from trtx.nvidia.cuda.interface import COMPILE_OPTIONS, Driver, Kernel, Memory, Pinned, Stream
 
 _NON_BLOCKING = 1
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from trtx.errors import Place, TrtxError, suggest
 from trtx.graph import Shape, Symbolic, dims
-from trtx.plugins.definition import Definition, Field, Format, host_fields
+from trtx.nvidia.plugins.definition import Definition, Field, Format, host_fields
 
 # The inputs and fields are the kernel's argument, which CUDA holds to 4,096 bytes.
 MAX_INPUTS = 16

@@ -7,10 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from trtx import files
-from trtx.cuda import nvcc, nvrtc
 from trtx.errors import TrtxError
-from trtx.plugins.definition import Definition
+from trtx.formats import files
+from trtx.nvidia.cuda import nvcc, nvrtc
+from trtx.nvidia.plugins.definition import Definition
 
 log = logging.getLogger(__name__)
 

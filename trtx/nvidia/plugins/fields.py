@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from trtx import nvinfer
 from trtx.errors import TrtxError, suggest
-from trtx.nvinfer import trt
+from trtx.nvidia import nvinfer
+from trtx.nvidia.nvinfer import trt
 
 log = logging.getLogger(__name__)
 

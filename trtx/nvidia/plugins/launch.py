@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtx.cuda import Driver, Stream
-from trtx.plugins.definition import Definition, Format
+from trtx.nvidia.cuda import Driver, Stream
+from trtx.nvidia.plugins.definition import Definition, Format
 
 BLOCK = 256
 _TENSOR = np.dtype(

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from trtx.graph import Op, Shape
-from trtx.plugins.authoring import Plugin, Value
-from trtx.plugins.definition import Library
-from trtx.plugins.scripts import Script
+from trtx.nvidia.plugins.authoring import Plugin, Value
+from trtx.nvidia.plugins.definition import Library
+from trtx.nvidia.plugins.scripts import Script
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from trtx.cuda import Stream, open_driver
-from trtx.cuda.with_bindings import current_device
-from trtx.nvinfer import trt
-from trtx.plugins.definition import HOST_FIELDS, POSITIONS, Definition, Format
-from trtx.plugins.fields import field_collection, field_values
-from trtx.plugins.launch import Operand, launch
+from trtx.nvidia.cuda import Stream, open_driver
+from trtx.nvidia.cuda.with_bindings import current_device
+from trtx.nvidia.nvinfer import trt
+from trtx.nvidia.plugins.definition import HOST_FIELDS, POSITIONS, Definition, Format
+from trtx.nvidia.plugins.fields import field_collection, field_values
+from trtx.nvidia.plugins.launch import Operand, launch
 
 
 class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):

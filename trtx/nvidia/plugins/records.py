@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-from trtx import files, manifest
 from trtx.errors import TrtxError
-from trtx.plugins import compiler
-from trtx.plugins.definition import Definition, Field, Library
-from trtx.plugins.yolo_layer import YOLO_LAYER
+from trtx.formats import files, manifest
+from trtx.nvidia.plugins import compiler
+from trtx.nvidia.plugins.definition import Definition, Field, Library
+from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
 
 Kind = Literal["cpp", "python"]
 

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from trtx import files, manifest, nvinfer
 from trtx.errors import TrtxError
-from trtx.plugins import compiler
-from trtx.plugins.definition import Definition, Library
-from trtx.plugins.records import Kind, record, recorded
-from trtx.plugins.scripts import require_trust
-from trtx.plugins.yolo_layer import YOLO_LAYER
+from trtx.formats import files, manifest
+from trtx.nvidia import nvinfer
+from trtx.nvidia.plugins import compiler
+from trtx.nvidia.plugins.definition import Definition, Library
+from trtx.nvidia.plugins.records import Kind, record, recorded
+from trtx.nvidia.plugins.scripts import require_trust
+from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ def offered(
     if kind == "cpp":
         added = library.trtx_alias(version.encode())
     else:
-        from trtx.plugins.python_plugin import Creator
+        from trtx.nvidia.plugins.python_plugin import Creator
 
         alias = Creator(definition, own, version)
         added = registry.register_creator(alias, "")
@@ -112,7 +113,7 @@ def _ensure(definition: Definition, architecture: str, kind: Kind) -> None:
         if kind == "cpp":
             owner: Any = ctypes.CDLL(str(compiler.library_to_load(definition, found.major, architecture)))
         elif found.python_plugins:
-            from trtx.plugins.python_plugin import Creator
+            from trtx.nvidia.plugins.python_plugin import Creator
 
             owner = Creator(definition, key[1])
             nvinfer.trt.get_plugin_registry().register_creator(owner, "")

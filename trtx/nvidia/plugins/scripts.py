@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from trtx import catalog, files, manifest
 from trtx.errors import TrtxError, suggest
-from trtx.plugins.authoring import Plugin, blaming
+from trtx.formats import catalog, files, manifest
+from trtx.nvidia.plugins.authoring import Plugin, blaming
 
 MAX_BYTES = 1_000_000
 

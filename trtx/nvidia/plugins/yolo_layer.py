@@ -6,7 +6,7 @@ import numpy as np
 
 from trtx.graph import Shape, ops
 from trtx.graph.yolo import MAX_ANCHORS, MAX_BINS, MAX_LEVELS, YoloDecode
-from trtx.plugins.definition import Definition, Field, Format, Use, cuda_source, host_fields
+from trtx.nvidia.plugins.definition import Definition, Field, Format, Use, cuda_source, host_fields
 
 HEADS = ("anchor", "grid", "dfl", "distances")
 _COUNTS = ("head", "classes", "levels", "anchors", "bins", "point_size", "angle", "direct")

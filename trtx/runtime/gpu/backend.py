@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trtx import nvinfer
-from trtx.cuda import Driver, Stream
-from trtx.manifest import Engine
-from trtx.runtime import layout
-from trtx.runtime.lane import GpuLane
-from trtx.runtime.plan import Context, Plan
-from trtx.vision.frames import DeviceFrame, Frame
+from trtx.formats.manifest import Engine
+from trtx.nvidia import nvinfer
+from trtx.nvidia.cuda import Driver, Stream
+from trtx.runtime.gpu import layout
+from trtx.runtime.gpu.lane import GpuLane
+from trtx.runtime.gpu.plan import Context, Plan
+from trtx.tasks.image.frames import DeviceFrame, Frame
 
 
 class GpuBackend:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx.cuda import Driver, Stream
-from trtx.manifest import Preprocess, Tensor
-from trtx.runtime import layout
-from trtx.vision.preprocess import statistics
+from trtx.formats.manifest import Preprocess, Tensor
+from trtx.nvidia.cuda import Driver, Stream
+from trtx.runtime.gpu import layout
+from trtx.tasks.image.preprocess import statistics
 
 BLOCK = 256
 _INTERPOLATIONS = ("linear", "pil-bilinear", "pil-bicubic")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from trtx.manifest import Postprocess
-from trtx.runtime.pipeline import Pipeline, Slot
-from trtx.runtime.plan import Plan
-from trtx.runtime.staging import Staging
-from trtx.vision.frames import Frame
-from trtx.vision.results import Result
-from trtx.vision.sizing import Sizing
+from trtx.formats.manifest import Postprocess
+from trtx.runtime.gpu.pipeline import Pipeline, Slot
+from trtx.runtime.gpu.plan import Plan
+from trtx.runtime.gpu.staging import Staging
+from trtx.runtime.sizing import Sizing
+from trtx.tasks.image.frames import Frame
+from trtx.tasks.results import Result
 
 MAX_PIPELINES = 32  # input shapes whose buffers and graphs are kept
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from trtx.formats.manifest import Tensor
 from trtx.graph import dims, ops
-from trtx.manifest import Tensor
 
 
 def engine_shape(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:

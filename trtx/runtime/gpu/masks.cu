@@ -1,4 +1,4 @@
-// Each kept object's mask, as the bits inside its box, at the frame's own size. trtx.vision.masks has the layout.
+// Each kept object's mask, as the bits inside its box, at the frame's own size. trtx.tasks.masks has the layout.
 // A warp makes one word at a time.
 
 struct Masking {

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtx.cuda import Graph, Memory, Stream
-from trtx.manifest import Postprocess
-from trtx.runtime.kernels import Letterbox, Masking, Suppression
-from trtx.runtime.plan import Context, Plan
-from trtx.vision.masks import Masks, word_counts
-from trtx.vision.placement import Placement
-from trtx.vision.postprocess import interpret, marked
-from trtx.vision.results import Detections, Result
+from trtx.formats.manifest import Postprocess
+from trtx.nvidia.cuda import Graph, Memory, Stream
+from trtx.runtime.gpu.kernels import Letterbox, Masking, Suppression
+from trtx.runtime.gpu.plan import Context, Plan
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.masks import Masks, word_counts
+from trtx.tasks.postprocess import interpret, marked
+from trtx.tasks.results import Detections, Result
 
 Slot = tuple[Placement, Postprocess]
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trtx import nvinfer, plugins
-from trtx.cuda import Driver, Memory, Stream
-from trtx.cuda.interrupts import interruptible
 from trtx.errors import TrtxError
-from trtx.manifest import Engine, Target
-from trtx.nvinfer import trt
-from trtx.runtime import layout
+from trtx.formats.manifest import Engine, Target
+from trtx.nvidia import nvinfer, plugins
+from trtx.nvidia.cuda import Driver, Memory, Stream
+from trtx.nvidia.cuda.interrupts import interruptible
+from trtx.nvidia.nvinfer import trt
+from trtx.runtime.gpu import layout
 
 _REBUILD = "rebuild it on this machine with `trtx build`"
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from trtx.cuda import Stream
-from trtx.runtime.backend import GpuBackend
+from trtx.nvidia.cuda import Stream
+from trtx.runtime.gpu.backend import GpuBackend
 
 
 def timers(backend: GpuBackend, frames: list[np.ndarray]) -> dict[str, Callable[[], float]]:

@@ -7,10 +7,10 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from trtx.cuda import Driver, Stream
-from trtx.manifest import Postprocess, Preprocess
-from trtx.vision.frames import DeviceFrame, Frame
-from trtx.vision.placement import Placement
+from trtx.formats.manifest import Postprocess, Preprocess
+from trtx.nvidia.cuda import Driver, Stream
+from trtx.tasks.image.frames import DeviceFrame, Frame
+from trtx.tasks.image.placement import Placement
 
 # frame.cu's struct: where the pixels are, the geometry, and the thresholds.
 _GEOMETRY = struct.Struct("<4d7i4f")

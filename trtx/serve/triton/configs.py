@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from trtx.errors import TrtxError
-from trtx.exporting.pbtxt import Symbol, entries
-from trtx.manifest import Manifest
+from trtx.formats.manifest import Manifest
+from trtx.serve.triton.pbtxt import Symbol, entries
 
 Message = dict[str, Any]
 LABELS = "labels.txt"

@@ -8,12 +8,13 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from trtx import files, nvinfer, plugins
 from trtx.errors import TrtxError
-from trtx.exporting import pbtxt
-from trtx.exporting.triton_configs import LABELS, Configs
-from trtx.manifest import Engine
-from trtx.plugins import compiler
+from trtx.formats import files
+from trtx.formats.manifest import Engine
+from trtx.nvidia import nvinfer, plugins
+from trtx.nvidia.plugins import compiler
+from trtx.serve.triton import pbtxt
+from trtx.serve.triton.configs import LABELS, Configs
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ def _contents(engine: Engine, configs: Configs, home: Path) -> dict[Path, bytes]
 
 def _package() -> bytes:
     """trtx's Python, so that the server needs no install of it and no later release changes its results."""
-    root, buffer = Path(__file__).parents[1], io.BytesIO()
+    root, buffer = Path(__file__).parents[2], io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(root.rglob("*.py")):
             entry = zipfile.ZipInfo(path.relative_to(root.parent).as_posix())

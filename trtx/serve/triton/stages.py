@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trtx.manifest import Manifest
-from trtx.runtime import layout
-from trtx.vision.frames import decode_image
-from trtx.vision.placement import Placement, place
-from trtx.vision.postprocess import interpret
-from trtx.vision.preprocess import to_tensor
+from trtx.formats.manifest import Manifest
+from trtx.runtime.gpu import layout
+from trtx.tasks.image.frames import decode_image
+from trtx.tasks.image.placement import Placement, place
+from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.postprocess import interpret
 
 
 def preprocess(manifest: Manifest, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -13,8 +13,8 @@ sys.path.insert(0, str(HERE / "trtx.zip"))  # the release that exported it
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        from trtx.exporting import stages
-        from trtx.manifest import Manifest
+        from trtx.formats.manifest import Manifest
+        from trtx.serve.triton import stages
 
         given = json.loads(args["model_config"])["parameters"]
         settings = {name: value["string_value"] for name, value in given.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from trtx.errors import TrtxError, lack_of_memory
-from trtx.vision import depth, jpeg
+from trtx.tasks.image import bit_depth, jpeg
 
 MAX_PIXELS = 160_000_000
 
@@ -88,7 +88,7 @@ def from_pillow(image: Image.Image, place: object) -> np.ndarray:
         image.load()
         image = ImageOps.exif_transpose(image) or image
         if image.mode.startswith(("I", "F")):  # `convert` would clip these
-            return cv2.cvtColor(depth.to_uint8(np.asarray(image), place), cv2.COLOR_GRAY2BGR)
+            return cv2.cvtColor(bit_depth.to_uint8(np.asarray(image), place), cv2.COLOR_GRAY2BGR)
         if through := {"La": "LA", "RGBa": "RGBA", "P": "RGBA"}.get(image.mode):
             image = image.convert(through)
         return np.asarray(image.convert("RGB"))[..., ::-1]
@@ -197,8 +197,8 @@ def _from_opencv(data: bytes, header: Any, place: object) -> np.ndarray | None:
         return None
     decoder, _, _, arguments = header.tile[0]
     if decoder == "ppm" and arguments[-1] != 65535:  # the header states which value is white
-        return depth.rescale(frame, arguments[-1])
-    return depth.to_uint8(frame, place)
+        return bit_depth.rescale(frame, arguments[-1])
+    return bit_depth.to_uint8(frame, place)
 
 
 def _damaged(place: object) -> TrtxError:

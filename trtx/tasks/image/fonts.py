@@ -11,8 +11,8 @@ from pathlib import Path
 
 from PIL import ImageFont
 
-from trtx import files
 from trtx.errors import TrtxError
+from trtx.formats import files
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from trtx import files
 from trtx.errors import TrtxError
-from trtx.vision import decoding
+from trtx.formats import files
+from trtx.tasks.image import decoding
 
 MAX_PIXELS = decoding.MAX_PIXELS
 _EXPECTED = "give a path, or uint8 pixels as [height, width, 3] in BGR order"

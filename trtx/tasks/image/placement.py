@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from trtx.manifest import Preprocess
+from trtx.formats.manifest import Preprocess
 
 Size: TypeAlias = tuple[int, int]  # height, width
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from trtx.manifest import Preprocess
-from trtx.vision.placement import Placement
+from trtx.formats.manifest import Preprocess
+from trtx.tasks.image.placement import Placement
 
 _FILTERS = {"pil-bilinear": Image.Resampling.BILINEAR, "pil-bicubic": Image.Resampling.BICUBIC}
 

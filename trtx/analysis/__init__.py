@@ -1,0 +1,1 @@
+"""Looks inside networks and engines, and measures their accuracy and speed."""

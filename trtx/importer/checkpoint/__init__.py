@@ -1,0 +1,1 @@
+"""Writes a netdef for a YOLOv5 or Ultralytics checkpoint, without running its code."""

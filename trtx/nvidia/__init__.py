@@ -1,0 +1,1 @@
+"""CUDA, TensorRT's plugins, and everything that differs among TensorRT's versions."""

@@ -1,0 +1,1 @@
+"""Runs a TensorRT engine on the GPU, from frame to result."""

@@ -1,0 +1,1 @@
+"""Runs many frames through an engine: sources, video, writers, Ray and Triton."""
