@@ -27,7 +27,7 @@ def driver(request):
 @pytest.fixture(scope="session")
 def tensorrt():
     """The backend for this machine's GPU."""
-    from trtx.compiler.building import Backend
+    from trtx.compiler.backend import Backend
 
     if not nvinfer.installed():
         pytest.skip("TensorRT is not installed")
@@ -41,7 +41,7 @@ def tensorrt():
 @pytest.fixture(scope="session")
 def rtx():
     """The real TensorRT-RTX builder, which needs no GPU."""
-    from trtx.compiler.building import Backend
+    from trtx.compiler.backend import Backend
 
     if nvinfer.installed() != "tensorrt_rtx":
         unavailable("TensorRT-RTX is not the TensorRT in use")

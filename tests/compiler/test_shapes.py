@@ -11,7 +11,9 @@ from tests.engines import real_engine
 from tests.primitives import assert_close, written
 from trtx import TrtxError, weights
 from trtx.compiler import config, model
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 from trtx.formats.manifest import read_engine
 from trtx.runtime.sizing import Sizing
 from trtx.tasks.image.frames import read_image

@@ -9,7 +9,8 @@ import trtx
 from tests import models, networks
 from trtx import TrtxError
 from trtx.compiler import config, model
-from trtx.compiler.building import Backend, build_config
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import build_config
 from trtx.compiler.passes.tensorrtx import Interface
 from trtx.nvidia.nvinfer import trt
 

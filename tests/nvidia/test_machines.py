@@ -8,7 +8,7 @@ import pytest
 
 from trtx import TrtxError
 from trtx.analysis import doctor
-from trtx.compiler.building import Backend
+from trtx.compiler.backend import Backend
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.cuda import interface, machine, nvrtc
 from trtx.nvidia.plugins import compiler

@@ -7,7 +7,9 @@ import trtx
 from tests.primitives import assert_close
 from trtx import reference, weights
 from trtx.compiler import config, model
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 
 SMALL = {
     "lenet": {},

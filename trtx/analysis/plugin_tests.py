@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from trtx.compiler import config, passes
-from trtx.compiler.building import Backend, make_engine
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
 from trtx.compiler.model import Model, Profile
 from trtx.errors import TrtxError
 from trtx.formats import yamlfile

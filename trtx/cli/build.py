@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from trtx.compiler import config
-from trtx.compiler.building import Backend, build_config
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import build_config
 from trtx.errors import TrtxError
 from trtx.formats import yamlfile
 

@@ -9,7 +9,8 @@ from trtx.analysis import inspect
 from trtx.analysis.inspect import configs, drawing, text
 from trtx.cli.build import add_build_flags, overrides
 from trtx.compiler import config, model
-from trtx.compiler.building import Backend, build_config
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import build_config
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.formats.manifest import Engine, read_engine

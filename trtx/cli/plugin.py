@@ -9,7 +9,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from trtx.analysis import plugin_tests
-from trtx.compiler.building import Backend
+from trtx.compiler.backend import Backend
 from trtx.errors import TrtxError
 from trtx.formats import files, manifest
 from trtx.graph import dims

@@ -8,7 +8,7 @@ from trtx.analysis.probe import heads, saving, sources
 from trtx.analysis.probe.probing import probe
 from trtx.cli.build import add_build_flags, overrides
 from trtx.cli.run import describe
-from trtx.compiler.building import Backend
+from trtx.compiler.backend import Backend
 from trtx.errors import TrtxError
 from trtx.formats import files
 

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import logging
-import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from trtx.compiler import calibration, config, model, passes
+from trtx.compiler import config, model
 from trtx.compiler import tensorrt as builder
+from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import optimise
 from trtx.compiler.passes import tensorrtx
 from trtx.compiler.tensorrt import timing_cache
 from trtx.compiler.tensorrt.lowering import with_unknowns
 from trtx.compiler.tensorrt.recipe import Step, Tensor
 from trtx.errors import TrtxError
 from trtx.formats import files, manifest
-from trtx.formats.manifest import Engine, Precision
+from trtx.formats.manifest import Engine
 from trtx.graph import DataType, Graph, Node, ops
-from trtx.nvidia import cuda, nvinfer, plugins
+from trtx.nvidia import plugins
 
 log = logging.getLogger(__name__)
 
@@ -65,107 +66,6 @@ def build_config(loaded: config.Config, backend: Backend, output: Path | None) -
         engine = make_engine(bound, optimise(bound, backend), backend)
     log.info("built in %.1f s", time.monotonic() - started)
     return engine if output is None else engine.save(output)
-
-
-@dataclass(frozen=True)
-class Backend:
-    """What to build for: TensorRT, on a GPU or for named ones, or else the CPU."""
-
-    version: nvinfer.Version | None = None
-    driver: cuda.Driver | None = None
-    targets: tuple[str, ...] = ()
-    device: int = 0
-
-    @staticmethod
-    def choose(name: str = "auto", target: str | None = None, device: int = 0) -> Backend:
-        targets = (
-            tuple(f"sm_{re.sub(r'^sm_?|[.]', '', part.strip().lower())}" for part in target.split(","))
-            if target
-            else ()
-        )
-        if name not in ("auto", "tensorrt", "cpu"):
-            raise TrtxError(f"no backend is named {name}", "choose from auto, tensorrt, cpu")
-        if name == "cpu" and targets:
-            raise TrtxError("--target names a GPU, and the backend is cpu", "leave out one of them")
-        if targets:
-            if not nvinfer.installed() or not nvinfer.version().rtx:
-                raise TrtxError(
-                    "only TensorRT-RTX builds for a named GPU",
-                    "leave out --target",
-                    nvinfer.rtx_remedy(),
-                )
-            return Backend(nvinfer.version(), targets=targets)
-        if name == "cpu":
-            return Backend()
-        if cuda.device_count():
-            return Backend(nvinfer.version(), cuda.open_driver(device), device=device)
-        if name == "tensorrt":
-            raise TrtxError(
-                "TensorRT needs an NVIDIA GPU to build, and none was found",
-                "use --backend cpu",
-                nvinfer.rtx_remedy(),
-            )
-        log.info("no NVIDIA GPU was found, so this is a CPU engine and not a TensorRT one")
-        return Backend()
-
-    def precision(self, bound: Model) -> Precision:
-        return bound.config.settings.precision or ("fp16" if self.version else "fp32")
-
-    @property
-    def architectures(self) -> tuple[str, ...]:
-        return (self.driver.architecture,) if self.driver else self.targets
-
-    @property
-    def target(self) -> manifest.Target | None:
-        if self.version is None:
-            return None
-        return manifest.Target(
-            rtx=self.version.rtx,
-            version=self.version.number,
-            gpu=self.driver.gpu if self.driver else None,
-            capabilities=self.architectures,
-        )
-
-    def __str__(self) -> str:
-        if self.version is None:
-            return "the CPU, in PyTorch"
-        return f"{self.driver.gpu if self.driver else ', '.join(self.targets)}, with {self.version}"
-
-
-def optimise(bound: Model, backend: Backend) -> Graph:
-    """The graph after the passes. The CPU has no use for those that tune it to tensor cores."""
-    settings, graph = bound.config.settings, bound.graph
-    tuning = settings.tuning
-    half, int8 = backend.precision(bound) != "fp32", backend.precision(bound) == "int8"
-    from_letterbox = half and backend.version is not None and bound.task not in (None, "classify")
-    from_letterbox &= settings.layout == "trtx"  # tensorrtx's programs fill a plain FP32 input themselves
-    if half:
-        with bound.config.blaming("keep_fp32"):
-            graph = passes.to_half(graph, settings.keep_fp32, from_letterbox and tuning.half_input)
-    if int8:
-        with bound.config.blaming("keep_fp16"):
-            graph = passes.to_int8(graph, kept_in_fp16(bound))
-    if backend.version is not None or int8:  # these decide which tensors share a scale
-        if tuning.merge_siblings:
-            graph = passes.merge_siblings(graph)
-        if tuning.split_slices or (int8 and tuning.split_slices is None):
-            graph = passes.split_slices(graph)
-    if from_letterbox and tuning.fold_stem:
-        graph = passes.fold_stem(graph)
-    no_plugins = backend.version is not None and not backend.version.plugins
-    if no_plugins and settings.decode == "plugin":
-        raise TrtxError(
-            f"{backend.version} has no plugins", "use --decode layers", place=bound.config.place("decode")
-        )
-    if int8:
-        graph = passes.quantize(graph, calibration.scales(bound))
-    return passes.decode_with_layers(graph) if no_plugins or settings.decode == "layers" else graph
-
-
-def kept_in_fp16(bound: Model) -> Sequence[str]:
-    """The layers and globs that INT8 leaves alone."""
-    stated = bound.config.settings.keep_fp16
-    return passes.ends(bound.graph) if stated is None else stated
 
 
 def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[str] = ()) -> Engine:

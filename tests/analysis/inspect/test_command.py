@@ -15,7 +15,9 @@ from trtx.analysis.inspect import drawing, of_engine, optimised, text, timing
 from trtx.analysis.inspect.engines import Profile
 from trtx.cli import main
 from trtx.compiler import config, model
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 from trtx.nvidia import cuda
 
 

@@ -7,7 +7,8 @@ from tests.engines import real_engine
 from tests.primitives import written
 from trtx.analysis import inspect
 from trtx.analysis.inspect.timing import UNATTRIBUTED
-from trtx.compiler.building import make_engine, optimise
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 from trtx.formats.manifest import read_engine
 
 pytestmark = pytest.mark.gpu

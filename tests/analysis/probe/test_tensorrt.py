@@ -10,7 +10,7 @@ from tests import models
 from trtx.analysis.probe import engines, heads, saving, sources
 from trtx.analysis.probe.baseline import Baseline, is_computed
 from trtx.analysis.probe.probing import probe
-from trtx.compiler.building import optimise
+from trtx.compiler.optimising import optimise
 from trtx.graph import ops
 
 

@@ -4,7 +4,8 @@ import pytest
 from tests.primitives import HEADS, assert_close, case, noise, randomised, written
 from trtx import TrtxError, reference
 from trtx.compiler import config, model, passes
-from trtx.compiler.building import Backend, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.optimising import optimise
 from trtx.graph import ops
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia import nvinfer

@@ -12,7 +12,9 @@ from trtx.analysis import inspect
 from trtx.analysis.probe.measures import difference
 from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 from trtx.compiler.passes.quantize import Measured
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine

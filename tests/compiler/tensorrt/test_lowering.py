@@ -8,7 +8,9 @@ from tests.primitives import LINES, assert_close, case, noise, written
 from trtx import reference
 from trtx.compiler import config, model
 from trtx.compiler import tensorrt as builder
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.lowering import with_unknowns
 from trtx.compiler.tensorrt.network import Network
 from trtx.formats import catalog

@@ -13,7 +13,8 @@ from tests.nvidia.bindings.signatures import Checked, check
 from tests.primitives import CASES
 from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
-from trtx.compiler.building import Backend, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.recipe import Member, Weights
 from trtx.formats import catalog, manifest

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.primitives import written
-from trtx.compiler.building import make_engine, optimise
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 
 DETECTOR = (
     "a: Conv(c=16, k=6, s=2, p=2)",

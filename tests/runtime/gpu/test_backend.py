@@ -11,7 +11,9 @@ import pytest
 import trtx
 from tests.primitives import HEADS, written
 from trtx.analysis import bench
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
+from trtx.compiler.optimising import optimise
 
 pytestmark = pytest.mark.gpu
 

@@ -7,8 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from trtx.compiler import tensorrt as builder
-from trtx.compiler.building import Backend, optimise
+from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.lowering import with_unknowns
 from trtx.graph import Node, dims, ops
 from trtx.graph.yolo import YoloDecode

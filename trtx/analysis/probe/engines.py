@@ -15,8 +15,10 @@ from trtx import reference
 from trtx.analysis.probe.baseline import Baseline, Row, is_computed
 from trtx.analysis.probe.measures import peak
 from trtx.analysis.probe.report import Comparison
-from trtx.compiler.building import Backend, make_engine, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import make_engine
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import optimise
 from trtx.formats.manifest import Engine
 from trtx.graph import Graph, Node, ops
 from trtx.nvidia import nvinfer

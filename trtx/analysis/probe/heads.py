@@ -8,7 +8,8 @@ import numpy as np
 from trtx.analysis.probe import archive, engines
 from trtx.analysis.probe.baseline import node_named
 from trtx.analysis.probe.sources import Fed
-from trtx.compiler.building import Backend, optimise
+from trtx.compiler.backend import Backend
+from trtx.compiler.optimising import optimise
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, dims, ops
 from trtx.graph.yolo import YoloDecode

@@ -6,8 +6,9 @@ from trtx import reference
 from trtx.analysis.probe.baseline import Baseline, Row, is_computed, node_named
 from trtx.analysis.probe.engines import HALF_MAX, cut, with_settings
 from trtx.analysis.probe.measures import peak
-from trtx.compiler.building import Backend, optimise
+from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import optimise
 from trtx.graph import Graph, Node, ops
 
 _SAFE = HALF_MAX / 2  # leaves room for other inputs

@@ -10,7 +10,7 @@ from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Report
 from trtx.analysis.probe.upstream import Upstream, collect, compare_upstream
 from trtx.compiler import config
-from trtx.compiler.building import Backend
+from trtx.compiler.backend import Backend
 from trtx.errors import TrtxError
 from trtx.graph import Node
 

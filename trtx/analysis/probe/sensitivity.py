@@ -17,9 +17,10 @@ from trtx import reference
 from trtx.analysis.probe.engines import with_settings
 from trtx.analysis.probe.report import aligned, to_paste
 from trtx.compiler import passes
-from trtx.compiler.building import Backend, kept_in_fp16, optimise
+from trtx.compiler.backend import Backend
 from trtx.compiler.calibration import tensors
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import kept_in_fp16, optimise
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
