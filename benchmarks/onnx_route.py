@@ -25,7 +25,7 @@ def build(model: Path, output: Path, level: int) -> None:
         if not parser.parse(model.read_bytes()):
             raise nvinfer.failure("cannot be parsed", place=model)
         config = builder.create_builder_config()
-        nvinfer.configure(config, half=True, integers=False, pinned=False)
+        nvinfer.configure(config, fp16=True, int8=False, pinned=False)
         settings = plan.Settings(opt_level=level, timing_cache=timing_cache.default_path(driver.gpu))
         files.write_bytes(output, plan.optimise(builder, network, config, settings))
 

@@ -11,6 +11,7 @@ from trtx.analysis import doctor
 from trtx.compiler.backend import Backend
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.cuda import interface, machine, nvrtc
+from trtx.nvidia.nvinfer import installing, loading, starting
 from trtx.nvidia.plugins import compiler
 from trtx.runtime.gpu import kernels
 
@@ -52,7 +53,7 @@ def test_a_missing_nvrtc_is_named_for_the_driver(driver_for, monkeypatch, caplog
     with pytest.raises(TrtxError, match=r"(?s)for CUDA 12.*pip install .*nvidia-cuda-nvrtc-cu12"):
         nvrtc.find("sm_87")
     monkeypatch.setattr(cuda, "device_count", lambda: 1)
-    nvinfer._warn_without_nvrtc.__wrapped__()
+    starting._warn_without_nvrtc.__wrapped__()
     assert "nvidia-cuda-nvrtc-cu12" in caplog.text
     driver_for(11, 4)
     with pytest.raises(TrtxError, match="driver to 525 or later"):
@@ -115,7 +116,7 @@ def test_a_plugin_library_does_not_outlive_its_compiler_or_options(driver_for, m
 
 @pytest.mark.parametrize("create", [nvinfer.create_builder, nvinfer.create_runtime])
 def test_tensorrt_is_not_started_without_a_gpu(create, monkeypatch):
-    monkeypatch.setattr(nvinfer, "version", lambda: nvinfer.Version(False, "10.16.1"))
+    monkeypatch.setattr(starting, "version", lambda: nvinfer.Version(False, "10.16.1"))
     monkeypatch.setattr(cuda, "device_count", lambda: 0)
     with pytest.raises(TrtxError, match=r"(?s)10.16.1 cannot start without an NVIDIA GPU.*trtx doctor"):
         create()
@@ -138,16 +139,17 @@ def test_the_wheel_that_was_installed_last_counts(driver_for, monkeypatch, tmp_p
     (tmp_path / "tensorrt").mkdir()
     (tmp_path / "tensorrt/__init__.py").touch()
     spec = SimpleNamespace(origin=tmp_path / "tensorrt/__init__.py")
-    monkeypatch.setattr(nvinfer.importlib.util, "find_spec", lambda name: spec)
-    assert nvinfer._wheels("tensorrt") == []  # as from JetPack or a tar file
+    monkeypatch.setattr(installing.importlib.util, "find_spec", lambda name: spec)
+    assert installing.wheels("tensorrt") == []  # as from JetPack or a tar file
     for time, major in enumerate((13, 12)):
         (record := tmp_path / f"tensorrt_cu{major}_libs-10.16.1.dist-info").mkdir()
         os.utime(record, (time, time))
-    assert nvinfer._wheels("tensorrt") == [13, 12]
+    assert installing.wheels("tensorrt") == [13, 12]
 
 
 def test_jetson_is_never_sent_to_pips_tensorrt(jetson, monkeypatch):
-    monkeypatch.setattr(nvinfer, "installed", lambda: None)
+    for module in (nvinfer, loading):
+        monkeypatch.setattr(module, "installed", lambda: None)
     monkeypatch.setattr(nvrtc, "_installed", lambda major: ())
     monkeypatch.setattr(cuda, "device_count", lambda: 0)
     monkeypatch.setattr(compiler, "find_nvcc", lambda: None)
@@ -155,7 +157,7 @@ def test_jetson_is_never_sent_to_pips_tensorrt(jetson, monkeypatch):
     assert "--system-site-packages" in remedies["TensorRT"]
     assert "nvidia-jetpack" in remedies["kernels"]
     with pytest.raises(TrtxError, match="JetPack 6") as absent:
-        nvinfer._package.__wrapped__()
+        loading.package.__wrapped__()
     others = [*absent.value.hints, *nvinfer.replace_remedy("tensorrt_rtx"), nvinfer.rtx_remedy()]
     for choice in ({"name": "tensorrt"}, {"target": "sm_87"}):
         with pytest.raises(TrtxError) as refused:

@@ -24,6 +24,7 @@ PATIENCE = 120  # seconds for each program that is asked
 _NO_PLUGIN = "only C++ plugins need it: --decode layers builds YOLO without"
 _LOAD_TENSORRT = """
 import json, sys
+from dataclasses import astuple
 from trtx import TrtxError
 from trtx.nvidia import cuda, nvinfer
 try:
@@ -36,7 +37,7 @@ except TrtxError as error:
 except Exception as error:
     sys.exit(str(nvinfer.failure(repr(error))))
 else:
-    print(json.dumps({"version": [version.rtx, version.number]}))
+    print(json.dumps({"version": astuple(version)}))
 """
 
 
@@ -161,7 +162,7 @@ class _Machine:
             raise TrtxError("cannot be looked for without nvcc", compiler.HEADERS_REMEDY)
         source = "#include <NvInferVersion.h>\nNV_TENSORRT_MAJOR NV_TENSORRT_MINOR\n"
         major, minor = _preprocess(source, compiler.HEADERS_REMEDY, _NO_PLUGIN).split()[-2:]
-        if self.version and major != str(self.version.major):
+        if self.version and major != str(self.version.plugin_abi):
             raise TrtxError(f"are TensorRT {major}.{minor}'s, not {self.version}'s", compiler.HEADERS_REMEDY)
         return f"of TensorRT {major}.{minor}"
 

@@ -17,6 +17,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.recipe import Member, Weights
+from trtx.errors import TrtxError
 from trtx.formats import catalog, manifest
 from trtx.graph import BATCH
 from trtx.nvidia import cuda, nvinfer, plugins
@@ -149,7 +150,7 @@ def test_loading_and_running(bindings):
 
 
 def test_a_builder_that_cannot_start_is_explained(bindings):
-    with pytest.raises(nvinfer.TrtxError, match=f"TensorRT {bindings.major}.* cannot start"):
+    with pytest.raises(TrtxError, match=f"TensorRT {bindings.major}.* cannot start"):
         bindings.call(nvinfer.create_builder)
 
 

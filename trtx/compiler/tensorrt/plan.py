@@ -14,7 +14,7 @@ from trtx.nvidia import nvinfer
 from trtx.nvidia.cuda.interrupts import interruptible
 from trtx.nvidia.nvinfer import trt
 
-# The symbols' least, usual and greatest values.
+# The symbols' min, opt and max values.
 Profile = tuple[Mapping[str, int], Mapping[str, int], Mapping[str, int]]
 
 
@@ -34,7 +34,7 @@ def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None =
     network = Network(builder, recipe, settings.plugin_versions)
     config = builder.create_builder_config()
     nvinfer.configure(
-        config, half=recipe.half, integers=recipe.integers, pinned=any(step.pinned for step in recipe.steps)
+        config, fp16=recipe.half, int8=recipe.integers, pinned=any(step.pinned for step in recipe.steps)
     )
     dynamic = [
         node for node in recipe.graph.inputs if any(isinstance(size, dims.Symbolic) for size in node.shape)

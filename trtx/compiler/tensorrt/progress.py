@@ -40,7 +40,7 @@ def showing(config: Any) -> Iterator[Callable[[], None] | None]:
             bar.update(0)
 
     cancel = None
-    if not nvinfer.version().eight:
+    if nvinfer.version().reports_progress:
         monitor, cancel = _monitor(bar)  # the config keeps no reference, and `cancel` does
         config.progress_monitor = monitor
     ticker = threading.Thread(target=tick, daemon=True)

@@ -57,6 +57,6 @@ def store(config: trt.IBuilderConfig, path: Path) -> None:
 
 def _read(config: trt.IBuilderConfig, path: Path) -> trt.ITimingCache | None:
     stored = path.read_bytes() if path.exists() else b""
-    # TensorRT 8.6 and TensorRT-RTX take any bytes for an empty cache, and the file would then be overwritten.
-    foreign = (nvinfer.version().eight or nvinfer.version().rtx) and stored[:4] not in (b"", b"ptrt")
+    # Taken for an empty cache, a file of another kind would be overwritten.
+    foreign = not nvinfer.version().checks_timing_caches and stored[:4] not in (b"", b"ptrt")
     return None if foreign else config.create_timing_cache(stored)
