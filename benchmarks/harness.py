@@ -35,7 +35,7 @@ def engines(folder: Path, route: str, model: str, batch: int, level: int, builds
 
 
 def over(paths: Sequence[Path], timer: Callable[[Path], float]) -> list[float]:
-    """The time of each engine that was built, from the least."""
+    """Times each engine that was built, and sorts the times."""
     return sorted(round(timer(path), 4) for path in paths if path.exists())
 
 

@@ -20,7 +20,7 @@ from trtx.nvidia import cuda, nvinfer
 from trtx.nvidia.cuda import machine, nvcc, nvrtc
 from trtx.nvidia.plugins import compiler
 
-PATIENCE = 120  # seconds for each program that is asked
+TIMEOUT = 120  # seconds for each program that is run
 _NO_PLUGIN = "only C++ plugins need it: --decode layers builds YOLO without"
 _LOAD_TENSORRT = """
 import json, sys
@@ -50,7 +50,7 @@ class Finding:
 
 
 def findings(release: str) -> Iterator[Finding]:
-    """`release` is trtx's own."""
+    """Runs each check in turn. `release` is trtx's own version."""
     this = _Machine()
     checks: dict[str, Callable[[], str]] = {
         "trtx": lambda: f"{release}, on {this.python()}",
@@ -119,7 +119,7 @@ class _Machine:
         return f"{index}: {name.value.decode()}, sm_{major.value}{minor.value}, {size.value / 2**30:.0f} GiB"
 
     def kernels(self) -> str:
-        """The letterbox and NMS are compiled at run time, so one kernel is tried."""
+        """Compiles one kernel, since the letterbox and NMS are compiled at run time."""
         source = 'extern "C" __global__ void nothing() {}'
         if not cuda.device_count():
             found = nvrtc.find("sm_80")
@@ -137,7 +137,7 @@ class _Machine:
             raise TrtxError("not installed", nvinfer.install_remedy())
         # In a process of its own, since one that does not suit the driver can crash.
         search = f"import sys; sys.path[:] = {sys.path!r}"
-        printed = _ask([sys.executable, "-c", search + _LOAD_TENSORRT], *nvinfer.replace_remedy(package))
+        printed = _run([sys.executable, "-c", search + _LOAD_TENSORRT], *nvinfer.replace_remedy(package))
         answer = json.loads(printed.splitlines()[-1])
         if "error" in answer:
             raise TrtxError(*answer["error"])
@@ -182,26 +182,26 @@ def _driver_remedy() -> str:
 
 
 def _preprocess(source: str, *remedy: str) -> str:
-    """With the search path that a plugin is compiled with."""
+    """Runs nvcc's preprocessor, with the search path that a plugin is compiled with."""
     root = os.environ.get("TENSORRT_ROOT")
     includes = [f"-I{Path(root, 'include').resolve()}"] if root else []
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "check.cu")).write_text(source, encoding="utf-8")
-        text = _ask([str(compiler.find_nvcc()), "-E", "-w", *includes, str(path)], *remedy)
+        text = _run([str(compiler.find_nvcc()), "-E", "-w", *includes, str(path)], *remedy)
     return re.sub(r"(?m)^#.*", "", text)
 
 
-def _ask(command: list[str], *remedy: str) -> str:
-    """What a program prints. Its failure is an error that quotes its last words."""
+def _run(command: list[str], *remedy: str) -> str:
+    """Runs a program and returns what it prints. Its failure is an error that quotes its last words."""
     name = Path(command[0]).name
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=PATIENCE, check=False
+            command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT, check=False
         )
     except OSError as error:
         raise TrtxError(f"{name} does not start: {error.strerror}", *remedy) from error
     except subprocess.TimeoutExpired as error:
-        raise TrtxError(f"{name} gave no answer in {PATIENCE} s", *remedy) from error
+        raise TrtxError(f"{name} gave no answer in {TIMEOUT} s", *remedy) from error
     if done.returncode < 0:
         raise TrtxError(f"it crashes: {signal.strsignal(-done.returncode)}", *remedy)
     if done.returncode:

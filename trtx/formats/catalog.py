@@ -25,7 +25,7 @@ def shipped(kind: Kind) -> dict[str, Path]:
 
 
 def find(kind: Kind, name: str | Path, folder: Path = Path(), place: object = None) -> Path:
-    """The file that `name` means: one of the user's, relative to `folder`, or else a shipped one."""
+    """Finds the file that `name` means: one of the user's, relative to `folder`, or else a shipped one."""
     shipped_folder, suffix = _FOLDERS[kind]
     for path in (files.locate(name, folder), files.locate(f"{name}{suffix}", folder)):
         if files.is_file(path):

@@ -13,7 +13,7 @@ _RELABEL = "rebuild with `labels` that are the data set's names"
 
 
 def plain(name: str) -> str:
-    """`Traffic_Light` and `traffic light` are one name."""
+    """Normalises a name, so that `Traffic_Light` and `traffic light` are one name."""
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 

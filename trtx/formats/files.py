@@ -50,7 +50,7 @@ def refusing(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: Path) -> None:
-    """Refuses now what `replacing` would refuse after long work."""
+    """Refuses at once what `replacing` would refuse after long work."""
     try:
         if path.exists() and not path.is_file():
             kind = "a folder" if path.is_dir() else "a device or a pipe"
@@ -83,7 +83,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """A user's UTF-8 text file of at most `limit` bytes."""
+    """Reads a user's UTF-8 text file of at most `limit` bytes."""
     with reading(path) as file:
         data = file.read(limit + 1)
     if len(data) > limit:
@@ -172,21 +172,21 @@ def has_manifest(path: Path) -> bool:
 
 
 def locate(name: str | Path, folder: Path = Path()) -> Path:
-    """A path as a user typed it. Unlike pathlib's, this expansion leaves an unknown `~name` as it is."""
+    """Resolves a path as a user typed it. Unlike pathlib, it leaves an unknown `~name` as it is."""
     return folder / os.path.expanduser(name)  # noqa: PTH111
 
 
 def is_file(path: Path) -> bool:
-    """False too where pathlib raises: for a name that is too long, or a folder that is closed to us."""
+    """Tells whether this is a file. A name that is too long, or in a closed folder, is not one."""
     return os.path.isfile(path)  # noqa: PTH113
 
 
 def beside(path: Path) -> Path:
-    """`FILE.json`, which describes `FILE`: a manifest, or a weight file's sidecar."""
+    """Returns `FILE.json`, which describes `FILE`: a manifest, or a weight file's sidecar."""
     return path.with_name(path.name + ".json")
 
 
 def cache_path(kind: str, *key: object, suffix: str) -> Path:
-    """The cached file of this kind that depends on exactly the values in `key`."""
+    """Names the cached file of this kind that depends on exactly the values in `key`."""
     root = Path(os.environ.get("TRTX_CACHE") or platformdirs.user_cache_dir("trtx"))
     return root / kind / (hashlib.sha256(repr(key).encode()).hexdigest()[:24] + suffix)

@@ -40,7 +40,7 @@ def is_video(path: Path) -> bool:
 
 
 def find(name: str | Path, outside: Path | None = None, *, anything: bool = False) -> list[Path]:
-    """The files that a name stands for. A file that is named outright is taken whatever it is.
+    """Lists the files that a name stands for. A file that is named outright is taken whatever it is.
 
     A search does not descend into `outside`, where results are written. With `anything`, a glob matches
     videos and archives of tensors too.
@@ -71,7 +71,7 @@ def find(name: str | Path, outside: Path | None = None, *, anything: bool = Fals
 
 
 def _fixed_part(pattern: Path) -> Path:
-    """The start of a glob that has no wildcard. Brackets are none in the name of a folder that exists."""
+    """Returns a glob's start, before any wildcard. Brackets in an existing folder's name are literal."""
     fixed = Path()
     for part in pattern.parts:
         if "*" in part or "?" in part or ("[" in part and not os.path.isdir(fixed / part)):  # noqa: PTH112
@@ -81,7 +81,7 @@ def _fixed_part(pattern: Path) -> Path:
 
 
 def matches(pattern: Path, outside: Path | None = None) -> Iterator[Path]:
-    """What a glob matches, but for what its wildcards reach by way of the folder `outside`."""
+    """Expands a glob, leaving out what its wildcards reach through the folder `outside`."""
     root = _fixed_part(pattern)
     escaped = Path(glob.escape(str(root)), pattern.relative_to(root))
     closed = os.path.realpath(outside) if outside else None
@@ -97,12 +97,12 @@ def matches(pattern: Path, outside: Path | None = None) -> Iterator[Path]:
 
 
 def images_in(folder: Path, outside: Path | None = None) -> list[Path]:
-    """The images in a folder and those below it, sorted."""
+    """Lists the images in a folder and those below it, sorted."""
     return sorted(_walk(folder, {os.path.realpath(path) for path in (folder, outside) if path}))
 
 
 def _walk(folder: Path, closed: set[str]) -> Iterator[Path]:
-    """Links to folders are followed, but not to one that is being walked, which would never end."""
+    """Walks a folder, following every link except one that would make a cycle."""
     for entry in _visible(folder):
         if entry.is_dir():
             if not os.access(entry, os.R_OK | os.X_OK):
@@ -114,7 +114,7 @@ def _walk(folder: Path, closed: set[str]) -> Iterator[Path]:
 
 
 def _visible(folder: Path) -> Iterable[os.DirEntry[str]]:
-    """A folder's entries but for hidden ones, such as the `._photo.jpg` that macOS leaves beside a photo."""
+    """Lists a folder without its hidden entries, such as the `._photo.jpg` that macOS leaves."""
     try:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if not entry.name.startswith(".")]

@@ -24,7 +24,7 @@ class Document:
     lines: dict[Keys, int]
 
     def place(self, *keys: str | int) -> Place:
-        """The line of the deepest of these nested keys and indices that exists."""
+        """Returns the line of the deepest of these nested keys and indices that exists."""
         while keys and keys not in self.lines:
             keys = keys[:-1]
         return Place(self.file, self.lines.get(keys))
@@ -176,7 +176,7 @@ def _write(pair: re.Match[str] | None) -> str:
 
 
 def comma_remedy(written: str) -> str:
-    """How to write a value whose commas were meant as part of it."""
+    """Says how to write a value whose commas were meant as part of it."""
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", written):
         return f"write {written.replace(',', '')}, with no separator"
     if re.fullmatch(r"-?0,\d+", written):

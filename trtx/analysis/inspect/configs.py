@@ -15,7 +15,7 @@ from trtx.graph import Node, dims, ops
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia import nvinfer
 
-USUAL = nvinfer.Version(False, "10.3")
+DEFAULT_VERSION = nvinfer.Version(False, "10.3")
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class ConfigReport:
     blocks: list[Block]
 
 
-def of_config(model: Model, version: nvinfer.Version = USUAL) -> ConfigReport:
-    """Shapes and counts are of the network as written; the calls are a build's, after the passes."""
+def of_config(model: Model, version: nvinfer.Version = DEFAULT_VERSION) -> ConfigReport:
+    """Lists the blocks, with shapes and counts as written, and the calls that follow the passes."""
     graph, backend = model.graph, Backend(version)
     channels_last = model.config.settings.tuning.channels_last
     calls, members = defaultdict(list), defaultdict(list)
@@ -86,7 +86,7 @@ def of_config(model: Model, version: nvinfer.Version = USUAL) -> ConfigReport:
 
 
 def parameters(node: Node) -> int:
-    """As PyTorch counts them: without batch norm's statistics, anchors or a netdef's literal numbers."""
+    """Counts parameters as PyTorch does, without batch norm's statistics, anchors or literal numbers."""
     match node.op:
         case ops.Scale(weight=weight, bias=bias):
             return weight.size + bias.size
@@ -96,11 +96,11 @@ def parameters(node: Node) -> int:
 
 
 def flops(model: Model, node: Node) -> int:
-    """For one image: two for each multiplication in a convolution or a matrix product."""
-    graph, (_, usual, _) = model.graph, model.profiles[0]
+    """Counts one image's operations: two for each multiplication in a convolution or a matrix product."""
+    graph, (_, opt, _) = model.graph, model.profiles[0]
 
     def sizes(shape: dims.Shape) -> tuple[int, ...]:
-        return dims.evaluate(shape, usual)
+        return dims.evaluate(shape, opt)
 
     match node.op:
         case ops.Conv(weight=weight) | ops.Linear(weight=weight):

@@ -39,7 +39,7 @@ class EngineReport:
 def of_engine(
     engine: Engine, *, profile: bool = False, device: int = 0, batch: int | None = None
 ) -> EngineReport:
-    """With `profile`, it is timed on noise, at `batch` or else at the batch that it was tuned for."""
+    """Describes an engine. `profile` also times it on noise, at `batch` or else at its opt batch."""
     manifest = engine.manifest
     blocks = {layer.name: layer.block for layer in manifest.layers}
     notes = [] if blocks else ["The manifest lists no layers; rebuild the engine to see its blocks."]

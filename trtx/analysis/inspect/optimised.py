@@ -38,7 +38,7 @@ class Optimised:
 
 
 def parse(information: str, blocks: Mapping[str, str]) -> list[Optimised]:
-    """The layers in the engine inspector's JSON. `blocks` has each given layer's block, in their order."""
+    """Reads the engine inspector's JSON. `blocks` has each given layer's block, in their order."""
     try:
         # Metadata is joined with control characters, which some versions leave unescaped.
         entries = json.loads(information, strict=False)["Layers"]
@@ -69,6 +69,6 @@ def describe(entry: Mapping[str, Any], blocks: Mapping[str, str]) -> Optimised:
 
 
 def _precision(tensors: Iterable[Mapping[str, Any]]) -> str:
-    """8.6 writes a sentence, such as `Row major linear FP16 format`; later versions may write `Half`."""
+    """Reads the tensors' types from words such as `Row major linear FP16 format` or `Half`."""
     text = " ".join(str(tensor.get("Format/Datatype") or tensor.get("Datatype")) for tensor in tensors)
     return ",".join(dict.fromkeys(_SPELLINGS.get(word, word) for word in _PRECISION.findall(text.lower())))

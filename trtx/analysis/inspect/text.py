@@ -156,7 +156,7 @@ def tally(kinds: Iterable[str]) -> str:
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A heading that starts with `>` is over numbers. Empty columns are left out."""
+    """Lays out a table without its empty columns. A heading that starts with `>` is over numbers."""
     from tabulate import tabulate
 
     cells = list(rows)

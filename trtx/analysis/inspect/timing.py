@@ -26,7 +26,7 @@ class BlockTime:
 
 
 def timed(layers: Sequence[Optimised], runs: Iterable[Run], blocks: Mapping[str, str]) -> list[Optimised]:
-    """The layers with their median times, then any that only the profiler names."""
+    """Returns the layers with their median times, then any that only the profiler names."""
     samples: dict[tuple[str, int], list[float]] = defaultdict(list)
     for run in runs:
         for key, (_, milliseconds) in zip(_numbered(name for name, _ in run), run, strict=True):
@@ -39,7 +39,7 @@ def timed(layers: Sequence[Optimised], runs: Iterable[Run], blocks: Mapping[str,
 
 
 def by_block(layers: Iterable[Optimised], order: Sequence[str]) -> list[BlockTime]:
-    """Every timed layer is in exactly one row."""
+    """Sums the layers' times by block. Every timed layer is in exactly one row."""
     groups: dict[tuple[str, tuple[str, ...]], list[float]] = defaultdict(list)
     for layer in layers:
         if layer.milliseconds is not None:
@@ -50,7 +50,7 @@ def by_block(layers: Iterable[Optimised], order: Sequence[str]) -> list[BlockTim
 
 
 def reference_runs(graph: Graph, inputs: Mapping[str, np.ndarray], runs: int) -> list[Run]:
-    """Each node's time in PyTorch, after one run to warm up."""
+    """Times each node in PyTorch, after one run to warm up."""
     from trtx import reference
 
     def once() -> Iterator[tuple[str, float]]:
@@ -63,7 +63,7 @@ def reference_runs(graph: Graph, inputs: Mapping[str, np.ndarray], runs: int) ->
 
 
 def _numbered(names: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """TensorRT gives one name to several layers: to each copy of a tensor, for instance."""
+    """Numbers repeated names, since TensorRT gives one name to each copy of a tensor, for instance."""
     seen: Counter[str] = Counter()
     for name in names:
         seen[name] += 1
