@@ -3,11 +3,13 @@
 from trtx.graph.dims import BATCH, Dim, Shape, Symbolic
 from trtx.graph.network import DataType, Graph, Layer, Node, Origin, make_node
 from trtx.graph.ops import Op, Parameter
+from trtx.graph.types import ElementType, TensorSpec
 
 __all__ = [
     "BATCH",
     "DataType",
     "Dim",
+    "ElementType",
     "Graph",
     "Layer",
     "Node",
@@ -16,5 +18,6 @@ __all__ = [
     "Parameter",
     "Shape",
     "Symbolic",
+    "TensorSpec",
     "make_node",
 ]

@@ -1,4 +1,4 @@
-"""A network as a tuple of frozen nodes, each with one result that bears the node's name."""
+"""A network as a tuple of frozen nodes, each of whose names stands for its first result."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from typing import Literal, TypeAlias
 
 from trtx.errors import Place, TrtxError, suggest
 from trtx.graph.dims import Shape, show, terms
-from trtx.graph.ops import Input, Op, Parameter, Values
+from trtx.graph.ops import Input, Item, Op, Parameter, Values
+from trtx.graph.types import ElementType, TensorSpec
 
-DataType: TypeAlias = Literal["float32", "float16"]
+DataType: TypeAlias = Literal["float32", "float16", "int32", "bool"]  # how an engine stores a tensor
+Precision: TypeAlias = Literal["float32", "float16", "int8"]
 Origin: TypeAlias = tuple[Place, ...]  # a YAML line, then the lines that called it, outwards
 
 MAX_RANK = 8
@@ -29,10 +31,21 @@ class Node:
     shape: Shape
     origin: Origin = ()
     block: str = ""  # the netdef's top-level layer that it belongs to
-    dtype: DataType | Literal["int8"] = "float32"  # what it reads its inputs as, and gives
+    dtype: Precision = "float32"  # of the floats that it reads and gives
+    type: ElementType = "float"
+    later_results: tuple[TensorSpec, ...] = ()  # those after the first, which Item nodes read
 
     @property
-    def float_type(self) -> DataType:
+    def results(self) -> tuple[TensorSpec, ...]:
+        return (TensorSpec(self.shape, self.type), *self.later_results)
+
+    @property
+    def data_type(self) -> DataType:
+        """How an engine stores the first result."""
+        return self.float_type if self.type == "float" else self.type
+
+    @property
+    def float_type(self) -> Literal["float32", "float16"]:
         """An INT8 node, which is a Quantize or a convolution with quantised weights, stands among FP16."""
         return "float16" if self.dtype == "int8" else self.dtype
 
@@ -111,11 +124,15 @@ class Graph:
 
 
 def make_node(name: str, op: Op, inputs: Sequence[Node] = (), origin: Origin = (), block: str = "") -> Node:
-    """A node, with its shape inferred and checked."""
-    shape = op.shape(*(node.shape for node in inputs))
-    for checked in (shape, *(parameter.shape for parameter in op.parameters)):
-        _check_limits(checked)
-    return Node(name, op, tuple(node.name for node in inputs), shape, origin, block)
+    """Makes a node, and infers and checks the shapes and types of its results."""
+    if isinstance(op, Item):
+        first, later = inputs[0].results[op.index], []
+    else:
+        first, *later = op.results(*(node.results[0] for node in inputs))
+    for shape in (first.shape, *(x.shape for x in later), *(p.shape for p in op.parameters)):
+        _check_limits(shape)
+    names = tuple(node.name for node in inputs)
+    return Node(name, op, names, first.shape, origin, block, type=first.type, later_results=tuple(later))
 
 
 def _check_limits(shape: Shape) -> None:

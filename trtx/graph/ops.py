@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.graph.dims import Dim, Shape, fixed, show, total, volume
+from trtx.graph.types import ANY, NUMBERS, ElementType, TensorSpec, common_type
 
 Pair: TypeAlias = tuple[int, int]  # vertical, horizontal
 Values: TypeAlias = Mapping[str, np.ndarray]  # float32 arrays, by parameter name
@@ -40,6 +41,18 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Op:
+    """A primitive. Its class name and its fields' names are part of CPU engines and calibration hashes."""
+
+    accepts: ClassVar[tuple[ElementType, ...]] = ("float",)
+
+    def results(self, *inputs: TensorSpec) -> tuple[TensorSpec, ...]:
+        """Returns each result's shape and type. Only an op with several results overrides this."""
+        element_type = self.result_type(*(x.type for x in inputs))
+        return (TensorSpec(self.shape(*(x.shape for x in inputs)), element_type),)
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        return common_type(getattr(self, "kind", type(self).__name__), inputs, self.accepts)
+
     def shape(self, *inputs: Shape) -> Shape:
         """The result's shape. Inputs that do not fit raise TrtxError, to which the caller adds the place."""
         (x,) = inputs
@@ -49,6 +62,13 @@ class Op:
     def parameters(self) -> tuple[Parameter, ...]:
         settings = (getattr(self, field.name) for field in fields(self))
         return tuple(setting for setting in settings if isinstance(setting, Parameter))
+
+
+@dataclass(frozen=True)
+class Item(Op):
+    """One of the later results of a node that has several. The node itself stands for the first."""
+
+    index: int
 
 
 @dataclass(frozen=True)
@@ -66,6 +86,10 @@ class Input(Op):
 @dataclass(frozen=True)
 class Constant(Op):
     value: Parameter
+    type: ElementType = "float"
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        return self.type
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.value.shape
@@ -174,6 +198,9 @@ class Activation(Op):
 class Elementwise(Op):
     kind: ElementwiseKind
 
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        return common_type(self.kind, inputs, ("float",) if self.kind in ("div", "pow") else NUMBERS)
+
     def shape(self, *inputs: Shape) -> Shape:
         a, b = inputs
         result = broadcast(a, b)
@@ -281,6 +308,8 @@ class Pad(Op):
 
 @dataclass(frozen=True)
 class Concat(Op):
+    accepts = ANY
+
     axis: int
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -297,6 +326,8 @@ class Concat(Op):
 @dataclass(frozen=True)
 class Slice(Op):
     """`size` elements from `start`, `step` apart, on every axis. A step of 0 repeats one element."""
+
+    accepts = ANY
 
     start: tuple[int, ...]
     size: Shape
@@ -321,6 +352,8 @@ class Slice(Op):
 @dataclass(frozen=True)
 class Shuffle(Op):
     """A permutation, a reshape and another permutation, each optional: one IShuffleLayer."""
+
+    accepts = ANY
 
     first: tuple[int, ...] | None = None
     reshape: Shape | None = None

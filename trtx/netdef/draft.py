@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.graph import Graph, Layer, Node, Op, Origin, Parameter, make_node, ops
+from trtx.graph import ElementType, Graph, Layer, Node, Op, Origin, Parameter, make_node, ops
 
 MAX_NODES = 20_000
 
@@ -74,10 +74,16 @@ class Site:
         """A step that has no module of its own."""
         return self._node(self._step_name(what), op, inputs)
 
-    def literal(self, values: np.ndarray) -> Node:
+    def add_several(self, what: str, op: Op, *inputs: Node) -> list[Node]:
+        """Adds a step that may have several results, and returns a node for each."""
+        node = self.add(what, op, *inputs)
+        later = (self.add(f"{what}/item", ops.Item(index), node) for index in range(1, len(node.results)))
+        return [node, *later]
+
+    def literal(self, values: np.ndarray, element_type: ElementType = "float") -> Node:
         name = self._step_name("constant")
         self.draft.values[name] = values.astype(np.float32)
-        return self._node(name, ops.Constant(Parameter(name, values.shape)), ())
+        return self._node(name, ops.Constant(Parameter(name, values.shape), element_type), ())
 
     def table(self, node: Node) -> Parameter:
         """A constant's values, for an op that holds them as a setting rather than reading them."""

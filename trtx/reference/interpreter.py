@@ -11,33 +11,38 @@ from trtx.reference.primitives import Context, compute
 
 
 def run(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The graph's outputs, in float32."""
+    """Returns the graph's outputs, as float32, int32 or bool arrays."""
     wanted = set(graph.outputs.values())
     found = {node.name: value for node, value in results(graph.pruned(), inputs) if node.name in wanted}
     return {name: found[node].contiguous().numpy() for name, node in graph.outputs.items()}
 
 
 def results(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[Node, torch.Tensor]]:
-    """Every node's result in turn. None is held longer than later nodes need it."""
+    """Yields each node with its first result. None is held longer than later nodes need it."""
     symbols: dict[str, int] = {}
     last_reader = {name: node.name for node in graph.nodes for name in node.inputs}
-    live: dict[str, torch.Tensor] = {}
+    live: dict[str, tuple[torch.Tensor, ...]] = {}
     for node in graph.nodes:
+        computed: torch.Tensor | tuple[torch.Tensor, ...]
         if isinstance(node.op, ops.Input):
             symbols |= dims.solve(node.op.size, inputs[node.name].shape)
-            value = torch.from_numpy(np.array(ops.folded(inputs[node.name], node.op.fold), np.float32))
+            computed = torch.from_numpy(np.array(ops.folded(inputs[node.name], node.op.fold), np.float32))
+        elif isinstance(node.op, ops.Item):
+            computed = live[node.inputs[0]][node.op.index]
         else:
-            value = _compute(graph, node, [live[name] for name in node.inputs], symbols)
-        value = _rounded(value, node)
+            computed = _compute(graph, node, [live[name][0] for name in node.inputs], symbols)
+        values = tuple(_rounded(x, node) for x in (computed if isinstance(computed, tuple) else [computed]))
         if node.name in last_reader:
-            live[node.name] = value
+            live[node.name] = values
         for name in node.inputs:
             if last_reader[name] == node.name:
                 live.pop(name, None)
-        yield node, value
+        yield node, values[0]
 
 
-def _compute(graph: Graph, node: Node, inputs: list[torch.Tensor], symbols: dict[str, int]) -> torch.Tensor:
+def _compute(
+    graph: Graph, node: Node, inputs: list[torch.Tensor], symbols: dict[str, int]
+) -> torch.Tensor | tuple[torch.Tensor, ...]:
     def weight(parameter: Parameter) -> torch.Tensor:
         values = np.require(graph.values[parameter.name], np.float32, ["C", "W"])
         return _rounded(torch.from_numpy(values).reshape(parameter.shape), node)
@@ -47,4 +52,4 @@ def _compute(graph: Graph, node: Node, inputs: list[torch.Tensor], symbols: dict
 
 
 def _rounded(value: torch.Tensor, node: Node) -> torch.Tensor:
-    return value.half().float() if node.dtype == "float16" else value
+    return value.half().float() if node.dtype == "float16" and value.is_floating_point() else value

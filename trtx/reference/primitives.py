@@ -17,7 +17,7 @@ from trtx.reference import yolo
 class Context:
     values: ops.Values
     weight: Callable[[Parameter], Tensor]  # rounded to the node's precision
-    shape: tuple[int, ...]  # of the result
+    shape: tuple[int, ...]  # of the first result
     symbols: Mapping[str, int]
     int8: bool = False
 
@@ -63,12 +63,15 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 @singledispatch
-def compute(op: Op, context: Context, *inputs: Tensor) -> Tensor:
+def compute(op: Op, context: Context, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+    """Computes an op's result, or a tuple of them if it has several."""
     raise NotImplementedError(f"{type(op).__name__} has no reference")
 
 
 @compute.register
 def _constant(op: ops.Constant, context: Context) -> Tensor:
+    if op.type == "int32":
+        return torch.tensor(context.values[op.value.name]).int().reshape(op.value.shape)
     return context.weight(op.value)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from trtx.errors import Place, TrtxError
-from trtx.graph import Graph, Layer, Node, Op, Shape
+from trtx.graph import Graph, Layer, Node, Op, Shape, make_node
 from trtx.nvidia.plugins import LibraryCall
 from trtx.reference.plugin_calls import no_reference
 
@@ -54,17 +55,11 @@ def loads(data: bytes) -> Graph:
         raise TrtxError("this CPU engine comes from a newer trtx", "upgrade trtx, or rebuild the engine")
     described = json.loads(metadata["graph"])
     kinds = {kind.__name__: kind for kind in Op.__subclasses__()}
-    nodes = tuple(
-        Node(
-            node["name"],
-            _adapter(kinds[node["op"]]).validate_python(node["settings"]),
-            tuple(node["inputs"]),
-            _adapter(Shape).validate_python(node["shape"]),
-            tuple(Place(*place) for place in node["origin"]),
-            node["block"],
-            node["dtype"],
-        )
-        for node in described["nodes"]
-    )
+    nodes: dict[str, Node] = {}
+    for entry in described["nodes"]:
+        op = _adapter(kinds[entry["op"]]).validate_python(entry["settings"])
+        inputs, origin = [nodes[name] for name in entry["inputs"]], tuple(Place(*x) for x in entry["origin"])
+        node = make_node(entry["name"], op, inputs, origin, entry["block"])
+        nodes[node.name] = replace(node, dtype=entry["dtype"])
     layers = {name: Layer(node) for name, node in described["layers"].items()}
-    return Graph(nodes, described["outputs"], layers, safetensors.numpy.load(data))
+    return Graph(tuple(nodes.values()), described["outputs"], layers, safetensors.numpy.load(data))

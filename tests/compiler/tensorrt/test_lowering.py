@@ -43,7 +43,7 @@ def test_the_cases_cover_every_primitive():
     used = {type(node.op) for name in LINES for node in case(name).graph.nodes}
     # The ops of INT8, of plugins and of tensorrtx's interface have tests of their own.
     ours = {kind for kind in Op.__subclasses__() if kind.__module__ in ("trtx.graph.ops", "trtx.graph.yolo")}
-    assert {kind.__name__ for kind in ours - used} == {"Quantize"}
+    assert {kind.__name__ for kind in ours - used} == {"Quantize", "Item"}
 
 
 @pytest.mark.parametrize("name", LINES)

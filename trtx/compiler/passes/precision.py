@@ -18,6 +18,9 @@ def to_half(graph: Graph, keep_fp32: Iterable[str] = (), half_inputs: bool = Fal
         # A first layer that is kept in FP32 must not be given rounded pixels.
         if not half_inputs or any(node.name in graph.by_name[name].inputs for name in kept):
             kept.add(node.name)
+    items = [node for node in graph.nodes if isinstance(node.op, ops.Item)]
+    kept |= {item.inputs[0] for item in items if item.name in kept}
+    kept |= {item.name for item in items if item.inputs[0] in kept}
     for node in graph.nodes:
         if node.name in kept:
             kept |= {name for name in node.inputs if isinstance(graph.by_name[name].op, ops.Constant)}

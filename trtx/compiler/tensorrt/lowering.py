@@ -31,22 +31,26 @@ def lower(
     pin_half: bool = False,
     taps: Collection[str] = (),
 ) -> Recipe:
-    """The calls that build the graph. Outputs are FP32, but those in `taps` keep their node's type."""
+    """Lists the calls that build the graph. Float outputs are FP32, but `taps` keep their precision."""
     graph = graph.pruned()
     net = Recipe(graph, version, channels_last, pin_half)
+    results: dict[str, tuple[Tensor, ...]] = {}
     for node in graph.nodes:
         net.node = node
         # The plugin reads FP16 itself, though it computes in FP32.
-        dtype = _input_type(net) if isinstance(node.op, YoloDecode) else node.float_type
-        result = net.tensors[node.name] = _lower(
-            node.op, net, *(net.read(name, dtype) for name in node.inputs)
-        )
+        dtype: DataType = _input_type(net) if isinstance(node.op, YoloDecode) else node.float_type
+        if isinstance(node.op, ops.Item):
+            net.tensors[node.name] = results[node.inputs[0]][node.op.index]
+            continue
+        lowered = _lower(node.op, net, *(net.read(name, dtype) for name in node.inputs))
+        results[node.name] = lowered if isinstance(lowered, tuple) else (lowered,)
+        result = net.tensors[node.name] = results[node.name][0]
         if result.step.node is node:
             result.step.name = node.name
     taken = {net.tensors[name] for node in graph.nodes for name in node.inputs}
     for name, source in graph.outputs.items():
         node = net.node = graph.by_name[source]
-        dtype = node.float_type if name in taps else "float32"
+        dtype = node.data_type if name in taps or node.type != "float" else "float32"
         tensor = net.read(source, dtype)
         # An output needs a tensor of its own, or its type and layout would be forced on other readers.
         if tensor in taken or isinstance(node.op, ops.Input | ops.Constant):
@@ -74,7 +78,8 @@ def _mask(*axes: int) -> int:
 
 
 @singledispatch
-def _lower(op: Op, net: Recipe, *inputs: Tensor) -> Tensor:
+def _lower(op: Op, net: Recipe, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+    """Adds an op's layers, and returns its result, or a tuple of them if it has several."""
     raise NotImplementedError(f"{type(op).__name__} has no lowering")
 
 
@@ -85,6 +90,9 @@ def _input(op: ops.Input, net: Recipe) -> Tensor:
 
 @_lower.register
 def _constant(op: ops.Constant, net: Recipe) -> Tensor:
+    if op.type == "int32":
+        integers = Weights(op.value.name, net.graph.values[op.value.name], "int32")
+        return net.add_untyped("constant", op.value.shape, integers)
     return net.constant(op.value, len(op.value.shape))
 
 

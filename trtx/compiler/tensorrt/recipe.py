@@ -30,6 +30,7 @@ TYPES = {
     "float16": Member("DataType", "HALF"),
     "int8": Member("DataType", "INT8"),
     "int32": Member("DataType", "INT32"),
+    "bool": Member("DataType", "BOOL"),
 }
 
 
@@ -124,8 +125,10 @@ class Recipe:
         return self.graph.by_name[self.node.inputs[index]].shape
 
     def add(self, method: str, *arguments: Any, **attributes: Any) -> Tensor:
-        """A layer that computes, in the node's precision."""
+        """Adds a layer that computes in the node's precision, if the node gives floats."""
         tensor = self.add_untyped(method, *arguments, **attributes)
+        if self.node.type != "float":
+            return tensor
         # Unpinned, the builder also compiles and times each FP16 layer in every FP32 layout.
         half = self.node.dtype == "float16" and self.pin_half and method in _ARITHMETIC
         half &= self.node.name not in self._after_int8  # a pin there would keep it from being fused
@@ -156,8 +159,10 @@ class Recipe:
         return self.add_untyped("constant", (1,) * (rank - len(shape)) + shape, weights)
 
     def read(self, name: str, dtype: DataType) -> Tensor:
-        """A node's result in this type."""
+        """Returns a node's result, in this precision if it is a float."""
         tensor = self.tensors[name]
+        if self.graph.by_name[name].type != "float":
+            return tensor
         # TensorRT has layers write straight into a concatenation, and one in FP16 can make it all FP16.
         joins = isinstance(self.node.op, ops.Concat) and self.node.dtype == "float32"
         if self.graph.by_name[name].float_type == dtype or not (self.version.strongly_typed or joins):
