@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     source = calibration.source(single)
     if source is None or calibration.is_stored(source):
         raise TrtxError("calibration needs images", "give a folder of them: trtx calibrate CONFIG DIR")
-    sensitivity.in_int8(single)  # a wrong glob is refused before the long part
+    sensitivity.int8_options(single)  # a wrong glob is refused before the long part
     path = arguments.output or calibration.default_path(single)
     images = calibration.images_of(source)
     found = calibration.calibrate(single, images, path)
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     text = str(path)
     if arguments.sample:
         spread = images[:: max(1, len(images) // arguments.sample)][: arguments.sample]
-        report = sensitivity.measure(single, path, spread, arguments.by, arguments.tolerance)
+        report = sensitivity.measure(single, found, spread, arguments.by, arguments.tolerance)
         printed["sensitivity"], text = report.to_json(), f"{text}\n\n{report}"
     print(json.dumps(printed) if arguments.json else text)
     return 0

@@ -13,7 +13,6 @@ from tests import models
 from trtx import weights
 from trtx.analysis.probe import engines
 from trtx.analysis.probe.baseline import Baseline
-from trtx.analysis.probe.measures import difference
 from trtx.compiler import passes
 from trtx.graph import ops
 
@@ -122,12 +121,6 @@ def test_a_class_may_flip_only_on_a_near_tie(tmp_path):
         baseline = Baseline(graph, {"images": report.tensors["images"]})
         flipped = baseline.values["head.out"] * np.float32([1, 1, 1, 1, 1, 0])
         assert baseline.row("head", graph["head"], flipped, 1e-4).failed == failed
-
-
-def test_measures():
-    apart = difference(np.float32([3, 4, -np.inf]), np.float32([4, 3, -np.inf]))
-    assert (apart.max_abs, apart.relative, apart.cosine) == (1, 0.25, pytest.approx(0.96))
-    assert difference(np.float32([np.nan]), np.float32([np.nan])).problem
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,9 @@ from tests.primitives import HEADS, assert_close, case, noise, randomised, writt
 from trtx import TrtxError, reference
 from trtx.compiler import config, model, passes
 from trtx.compiler.backend import Backend
-from trtx.compiler.optimising import optimise
+from trtx.compiler.optimising import Options, choose, optimise, run_passes
+from trtx.compiler.passes.chains import ConvChain, conv_chains
+from trtx.compiler.passes.rewrite import Rewrite
 from trtx.graph import ops
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia import nvinfer
@@ -73,6 +77,51 @@ def test_a_stem_of_any_kernel_folds(kernel, padding):
 def test_other_stems_are_left_alone(shape, line):
     graph = written(shape, f"y: {line}").graph
     assert passes.fold_stem(graph) is graph
+
+
+def test_a_chain_ends_at_a_tensor_with_two_readers():
+    graph = written([4, 6, 6], "a: CBR(x, c=4)", "b: Conv(c=4)", "c: relu(b)", "y: b + c").graph
+    chains = conv_chains(Rewrite(graph))
+    assert [[node.name for node in chain.nodes] for chain in chains] == [["a.conv", "a.bn", "a.act"], ["b"]]
+    assert ConvChain.match(graph["a.conv"], lambda node: None).nodes == (graph["a.conv"],)
+
+
+@pytest.mark.parametrize("bias", ["true", "false"])
+def test_folded_weights_compute_the_batch_norm_too(bias):
+    built = written([4, 6, 6], f"a: Conv(c=5, bias={bias})", "y: BN()")
+    (chain,), inputs = conv_chains(Rewrite(built.graph)), noise(built)
+    weight, shift = chain.folded(built.graph.values)
+    actual = np.einsum("oi,nihw->nohw", weight[..., 0, 0], inputs["x"]) + shift[:, None, None]
+    assert_close(actual, reference.run(built.graph, inputs)["y"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, ""),
+        ({"precision": "fp16"}, "to_half"),
+        ({"tensorrt": True, "decode_with_layers": True}, "merge_siblings decode_with_layers"),
+        ({"precision": "fp16", "tensorrt": True}, "to_half merge_siblings fold_stem"),
+        ({"precision": "int8"}, "to_half to_int8 merge_siblings split_slices fold_batch_norms quantize"),
+        (
+            {"precision": "int8", "scales": {}},
+            "to_half to_int8 merge_siblings split_slices fold_batch_norms correct_biases quantize",
+        ),
+    ],
+)
+def test_the_options_choose_the_passes(changes, expected):
+    options = Options(
+        "fp32", tensorrt=False, letterbox=True, decode_with_layers=False, tuning=config.Tuning()
+    )
+    chosen = choose(replace(options, **changes))
+    assert [getattr(each, "func", each).__name__ for each in chosen] == expected.split()
+
+
+def test_int8_without_scales_keeps_every_value_once_rounding_is_off():
+    built = case("C2f")
+    graph = run_passes(built.graph, replace(Options.of(built, Backend(), "int8"), keep_fp16=()))
+    assert count(graph, ops.Quantize) > 0
+    assert_every_name_keeps_its_value(built, passes.without_rounding(graph))
 
 
 def test_tuning_off_leaves_the_netdefs_own_layers():

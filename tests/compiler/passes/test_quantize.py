@@ -9,13 +9,13 @@ from tests.engines import real_engine
 from tests.primitives import noise, written
 from trtx import reference
 from trtx.analysis import inspect
-from trtx.analysis.probe.measures import difference
+from trtx.analysis.difference import difference
 from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
-from trtx.compiler.passes.quantize import Measured
+from trtx.compiler.passes.quantize import TensorScale
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine
 from trtx.graph import ops
@@ -38,14 +38,18 @@ def network(name):
     return written([32, 16, 16], *NETWORKS[name], precision="int8", batch=2)
 
 
+def in_int8(graph, scales):
+    return passes.quantize(passes.correct_biases(passes.fold_batch_norms(graph), scales), scales)
+
+
 def quantized(built, keep=(), percentile=100, inputs=None):
     scales = {
-        node.name: Measured(np.percentile(x.abs(), percentile) / 127, x.mean((0, 2, 3)).tolist())
+        node.name: TensorScale(np.percentile(x.abs(), percentile) / 127, x.mean((0, 2, 3)).tolist())
         for node, x in reference.results(built.graph, inputs or noise(built))
     }
     graph = passes.to_int8(passes.to_half(built.graph), keep)
     graph = passes.split_slices(passes.merge_siblings(graph))
-    return passes.quantize(graph, scales).pruned()
+    return in_int8(graph, scales).pruned()
 
 
 def convolutions(graph):
@@ -53,7 +57,7 @@ def convolutions(graph):
 
 
 def error(actual, expected):
-    return difference(actual["y"], expected["y"], rms=True).relative
+    return difference(actual["y"], expected["y"], "rms").relative
 
 
 @each_network
@@ -87,7 +91,7 @@ def test_no_quantised_tensor_is_also_read_in_fp16_or_rescaled_by_a_move(name):
 def test_the_simulation_is_torchs_fake_quantisation():
     built = written([8, 6, 6], "c as y: Conv(c=4, k=3, bias=false)")
     x = np.float16(noise(built, 1)["x"]).astype(np.float32)
-    graph = passes.quantize(passes.to_int8(passes.to_half(built.graph), ()), {"x": Measured(1 / 64)})
+    graph = in_int8(passes.to_int8(passes.to_half(built.graph), ()), {"x": TensorScale(1 / 64)})
     weight = torch.from_numpy(built.graph.values["c.weight"])
     steps = torch.from_numpy(ops.usable_scales(weight.abs().amax((1, 2, 3)).numpy() / 127))
     expected = torch.nn.functional.conv2d(
@@ -104,7 +108,7 @@ def test_the_bias_takes_back_the_mean_error_of_rounded_weights(groups):
     means = np.arange(32, dtype=np.float32)
     inputs, marked = {"x": np.tile(means[:, None, None], (1, 1, 4, 4))}, passes.to_half(built.graph)
     plain, corrected = (
-        reference.run(passes.quantize(passes.to_int8(marked, ()), {"x": Measured(1.0, given)}), inputs)
+        reference.run(in_int8(passes.to_int8(marked, ()), {"x": TensorScale(1.0, given)}), inputs)
         for given in ((), means.tolist())
     )
     expected = reference.run(built.graph, inputs)
@@ -113,8 +117,8 @@ def test_the_bias_takes_back_the_mean_error_of_rounded_weights(groups):
 
 def test_a_folded_stem_computes_the_same_in_int8():
     built = written([3, 8, 8], "c as y: Conv(c=8, k=6, s=2, p=2)")
-    marked, scales = passes.to_int8(passes.to_half(built.graph), ()), {"x": Measured(0.03, (9, -5, 2))}
-    plain, folded = (passes.quantize(graph, scales) for graph in (marked, passes.fold_stem(marked)))
+    marked, scales = passes.to_int8(passes.to_half(built.graph), ()), {"x": TensorScale(0.03, (9, -5, 2))}
+    plain, folded = (in_int8(graph, scales) for graph in (marked, passes.fold_stem(marked)))
     assert folded.inputs[0].shape[1] == 12
     assert error(*(reference.run(graph, noise(built, 1)) for graph in (plain, folded))) < 1e-5
 
@@ -141,7 +145,7 @@ def test_an_exemption_that_does_nothing_is_refused(glob, message):
 )
 def test_by_default_the_narrow_start_and_the_stride_after_it_stay_fp16(name, blocks):
     graph = model.unbound(config.load(name)).graph
-    kept = [graph.by_name[each] for each in passes.ends(graph)]
+    kept = [graph.by_name[each] for each in passes.default_fp16(graph)]
     assert list(dict.fromkeys(node.block for node in kept)) == [f"model.{number}" for number in blocks]
 
 

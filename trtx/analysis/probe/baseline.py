@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtx import reference
-from trtx.analysis.probe.measures import Difference, choice_difference, decoded_difference, difference
+from trtx.analysis.difference import Difference, Norm, difference
+from trtx.analysis.probe.measures import choice_difference, decoded_difference
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
 
@@ -53,16 +54,16 @@ class Baseline:
         tolerance: float,
         *,
         trusted: bool = False,
-        rms: bool = False,
+        norm: Norm = "max",
     ) -> Row:
         """`trusted` says that `actual` is the side taken to be right."""
         ours, read = self.values[node.name], [self.values[name] for name in node.inputs]
         if isinstance(node.op, YoloDecode):
-            apart = decoded_difference(actual, ours, node.op, read, rms)
+            apart = decoded_difference(actual, ours, node.op, read, norm)
         elif isinstance(node.op, ops.ArgMax) and actual.shape == ours.shape:
-            apart = choice_difference(actual, ours, read[0], node.op.axis, rms)
+            apart = choice_difference(actual, ours, read[0], node.op.axis, norm)
         else:
-            apart = difference(ours, actual) if trusted else difference(actual, ours, rms)
+            apart = difference(ours, actual) if trusted else difference(actual, ours, norm)
         return Row(layer, node, apart, tolerance)
 
     def order(self, row: Row) -> tuple[int, bool, int]:

@@ -12,22 +12,21 @@ from typing import Any
 import numpy as np
 
 from trtx import reference
+from trtx.analysis.difference import peak
 from trtx.analysis.probe.baseline import Baseline, Row, is_computed
-from trtx.analysis.probe.measures import peak
 from trtx.analysis.probe.report import Comparison
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.model import Model
-from trtx.compiler.optimising import optimise
+from trtx.compiler.optimising import Options, optimise, run_passes
+from trtx.compiler.passes import without_rounding
 from trtx.formats.manifest import Engine
 from trtx.graph import Graph, Node, ops
-from trtx.nvidia import nvinfer
 from trtx.runtime import predictor
 
 log = logging.getLogger(__name__)
 
 HALF_MAX = float(np.finfo(np.float16).max)
-_STAND_IN = Backend(nvinfer.Version(False, "8.6.0"))  # chooses the passes, and needs no TensorRT
 
 
 def with_settings(model: Model, **changes: Any) -> Model:
@@ -51,10 +50,13 @@ def run(engine: Engine, backend: Backend, inputs: Mapping[str, np.ndarray]) -> d
 
 
 def compare_passes(baseline: Baseline, model: Model, backend: Backend, tolerance: float) -> Comparison:
-    """In FP32, so that rounding hides nothing. On the CPU they are the passes that TensorRT would get."""
-    # With no digest it is not calibrated, and so INT8's biases are not corrected for a rounding that is off.
-    graph = optimise(replace(model, weights_digest=None), backend if backend.version else _STAND_IN)
-    graph = replace(graph, nodes=tuple(replace(node, dtype="float32") for node in graph.nodes))
+    """Compares each layer before and after the passes, in FP32 so that rounding hides nothing.
+
+    They are the passes that TensorRT would get, even on the CPU. INT8 is given no scales, because biases
+    that were corrected for rounding would be wrong without it.
+    """
+    options = Options.of(model, backend, model.config.settings.precision or "fp16")
+    graph = without_rounding(run_passes(model.graph, replace(options, tensorrt=True)))
     rows = [
         baseline.row(node.name, baseline.graph.by_name[node.name], value.numpy(), tolerance)
         for node, value in reference.results(graph, baseline.inputs)
@@ -133,5 +135,5 @@ class EngineProbe:
         return run(engine, self.backend, self.baseline.inputs)
 
     def _row(self, layer: str, node: Node, value: np.ndarray) -> Row:
-        rms = self.backend.precision(self.model) == "int8"
-        return self.baseline.row(layer, node, value, self.tolerance, rms=rms)
+        int8 = self.backend.precision(self.model) == "int8"
+        return self.baseline.row(layer, node, value, self.tolerance, norm="rms" if int8 else "max")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtx.graph import dims
+from trtx.analysis.difference import Difference, Norm, difference, incomparable, peak
 from trtx.graph.yolo import YoloDecode
 
 # Limits on `Difference.relative`. docs/probing.md has the errors of healthy models that they leave room for.
@@ -37,70 +37,33 @@ class Statistics:
         return Statistics(x.shape, least, greatest, mean, nan, x.size - finite.size - nan)
 
 
-@dataclass(frozen=True)
-class Difference:
-    max_abs: float
-    relative: float  # max_abs over the largest expected magnitude; or with `rms`, the ratio of the two RMS
-    cosine: float
-    problem: str = ""  # why the two cannot be measured against each other
-
-
-def _unmeasurable(problem: str) -> Difference:
-    return Difference(math.inf, math.inf, math.nan, problem)
-
-
-def difference(actual: np.ndarray, expected: np.ndarray, rms: bool = False) -> Difference:
-    """`rms` suits INT8, which clips the largest values on purpose."""
-    if actual.shape != expected.shape:
-        return _unmeasurable(f"it is {dims.show(actual.shape)} and should be {dims.show(expected.shape)}")
-    if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        finite = np.isfinite(actual) & np.isfinite(expected)
-        # Equal infinities are sound, as in an attention mask. A NaN equals nothing.
-        if count := int((~finite & (actual != expected)).sum()):
-            return _unmeasurable(f"{count:,} of {actual.size:,} values are NaN or infinite")
-        actual, expected = actual[finite], expected[finite]
-    if np.array_equal(actual, expected):
-        return Difference(0.0, 0.0, 1.0)
-    a, b = (x.astype(np.float64, order="C").ravel() for x in (actual, expected))
-    lengths = math.sqrt(a @ a) * math.sqrt(b @ b)
-    cosine = float(a @ b / lengths) if lengths else 0.0
-    a -= b
-    error = peak(a)
-    relative = math.sqrt(a @ a / (b @ b or b.size)) if rms else error / (peak(expected) or 1.0)
-    return Difference(error, relative, cosine)
-
-
-def peak(x: np.ndarray) -> float:
-    return max(float(x.max()), -float(x.min()))
-
-
 def choice_difference(
-    actual: np.ndarray, expected: np.ndarray, scores: np.ndarray, axis: int, rms: bool = False
+    actual: np.ndarray, expected: np.ndarray, scores: np.ndarray, axis: int, norm: Norm = "max"
 ) -> Difference:
     """For an argmax, which flips on near ties: how far the chosen score is below the best one."""
     if (whole := difference(actual, expected)).problem:
         return whole
     if actual.min() < 0 or actual.max() >= scores.shape[axis]:
-        return _unmeasurable(f"it holds indices outside 0 to {scores.shape[axis] - 1}")
+        return incomparable(f"it holds indices outside 0 to {scores.shape[axis] - 1}")
     chosen, best = (np.take_along_axis(scores, x.astype(np.intp), axis) for x in (actual, expected))
     apart = difference(chosen, best)
-    error = math.sqrt(np.square(chosen - best, dtype=np.float64).mean()) if rms else apart.max_abs
+    error = math.sqrt(np.square(chosen - best, dtype=np.float64).mean()) if norm == "rms" else apart.max_abs
     return Difference(apart.max_abs, error / (peak(scores) or 1.0), apart.cosine, apart.problem)
 
 
 def decoded_difference(
-    actual: np.ndarray, expected: np.ndarray, head: YoloDecode, maps: list[np.ndarray], rms: bool = False
+    actual: np.ndarray, expected: np.ndarray, head: YoloDecode, maps: list[np.ndarray], norm: Norm = "max"
 ) -> Difference:
     """The worst of the corners, the scores and the classes, each on its own scale. `max_abs` is in pixels."""
     if (whole := difference(actual, expected)).problem:
         return whole
-    corners = difference(actual[..., :4], expected[..., :4], rms)
+    corners = difference(actual[..., :4], expected[..., :4], norm)
     scores = difference(actual[..., 4], expected[..., 4])
     sections = [head.sections(level)[1] for level in range(len(head.strides))]
     grouped = [x.reshape(len(x), head.anchors, -1, x.shape[2] * x.shape[3]) for x in maps]
     levels = [grouped[index][:, :, start : start + size] for index, start, size in sections]
     logits = np.concatenate([x.swapaxes(2, 3).reshape(len(x), -1, head.classes) for x in levels], 1)
-    classes = choice_difference(actual[..., 5:6], expected[..., 5:6], logits, 2, rms)
-    extras = difference(actual[..., 6:], expected[..., 6:], rms).relative if head.extras else 0
+    classes = choice_difference(actual[..., 5:6], expected[..., 5:6], logits, 2, norm)
+    extras = difference(actual[..., 6:], expected[..., 6:], norm).relative if head.extras else 0
     worst = max(corners.relative, scores.max_abs, classes.relative, extras)
     return Difference(corners.max_abs, worst, corners.cosine, classes.problem)

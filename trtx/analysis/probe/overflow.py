@@ -1,14 +1,15 @@
 """Which layers must stay in FP32 for nothing to overflow FP16."""
 
 import re
+from dataclasses import replace
 
 from trtx import reference
+from trtx.analysis.difference import peak
 from trtx.analysis.probe.baseline import Baseline, Row, is_computed, node_named
-from trtx.analysis.probe.engines import HALF_MAX, cut, with_settings
-from trtx.analysis.probe.measures import peak
+from trtx.analysis.probe.engines import HALF_MAX, cut
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
-from trtx.compiler.optimising import optimise
+from trtx.compiler.optimising import Options, run_passes
 from trtx.graph import Graph, Node, ops
 
 _SAFE = HALF_MAX / 2  # leaves room for other inputs
@@ -26,7 +27,7 @@ def is_overflow(baseline: Baseline, wrong: Row) -> bool:
 
 def cure(baseline: Baseline, model: Model, wrong: Row, tolerance: float) -> tuple[str, ...] | None:
     """The config's `keep_fp32` with the least added that passes a simulation: layers, else whole blocks."""
-    graph = baseline.graph
+    graph, options = baseline.graph, Options.of(model, Backend(), "fp16")
     nodes = [node for node in graph.nodes if node is wrong.node or _largest(baseline, node) > _SAFE]
     blocks = {node.block for node in nodes}
     kept = {node.name for node in graph.within(model.config.settings.keep_fp32)}
@@ -35,7 +36,7 @@ def cure(baseline: Baseline, model: Model, wrong: Row, tolerance: float) -> tupl
             graph, [node.name for node in chosen if is_computed(node) and node.name not in kept]
         )
         setting = tuple(dict.fromkeys([*model.config.settings.keep_fp32, *names]))
-        simulated = optimise(with_settings(model, precision="fp16", keep_fp32=setting), Backend())
+        simulated = run_passes(graph, replace(options, keep_fp32=setting))
         checked = {node.name: node for node in (*baseline.boundaries().values(), wrong.node)}
         if not any(
             baseline.row(node.name, checked[node.name], value.numpy(), tolerance).failed

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,13 +13,13 @@ import numpy as np
 from tqdm import tqdm
 
 from trtx import reference
-from trtx.analysis.probe.engines import with_settings
+from trtx.analysis.difference import difference
 from trtx.analysis.probe.report import aligned, to_paste
 from trtx.compiler import passes
 from trtx.compiler.backend import Backend
-from trtx.compiler.calibration import tensors
+from trtx.compiler.calibration import Calibration, tensors
 from trtx.compiler.model import Model
-from trtx.compiler.optimising import kept_in_fp16, optimise
+from trtx.compiler.optimising import Options, run_passes
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
@@ -63,34 +62,32 @@ class Sensitivity:
         return asdict(self)
 
 
-def in_int8(model: Model) -> set[str]:
-    """The convolutions that the config's exemptions leave, by the names that the netdef gave."""
-    with model.config.blaming("keep_fp32"):
-        graph = passes.to_half(model.graph, model.config.settings.keep_fp32)
-    with model.config.blaming("keep_fp16"):
-        graph = passes.to_int8(graph, kept_in_fp16(model))
-    return {node.name for node in graph.nodes if node.dtype == "int8"}
+def int8_options(model: Model) -> Options:
+    """Returns the options of the model's INT8 simulation, which still lack their scales."""
+    return Options.of(model, Backend(), "int8")
 
 
 def measure(
-    single: Model,
-    scales: Path,
+    model: Model,
+    calibration: Calibration,
     images: Sequence[Path],
     by: Literal["block", "convolution"] = "block",
     tolerance: float = TOLERANCE,
 ) -> Sensitivity:
     """Exempts the worst parts, one more at a time, until the simulated error is within the tolerance."""
-    model = with_settings(single, precision="int8", calibration=str(scales.absolute()))
+    scales = calibration.by_method(model.config.settings.calibration_method)
+    options = replace(int8_options(model), scales=scales)
     graph, inputs = model.graph, list(tensors(model, images, "reading"))
     convolutions = [node for node in graph.nodes if isinstance(node.op, ops.Conv)]
-    chosen = in_int8(model)
+    typed = passes.to_int8(passes.to_half(graph, options.keep_fp32), options.keep_fp16)
+    chosen = {node.name for node in typed.nodes if node.dtype == "int8"}
     parts = defaultdict(set)
     for node in convolutions:
         if node.name in chosen:
             parts[node.block if by == "block" else node.name].add(node.name)
 
     def outputs(**changes: Any) -> dict[str, np.ndarray]:
-        simulated = optimise(with_settings(model, **changes), Backend())
+        simulated = run_passes(graph, replace(options, **changes))
         results = [reference.run(simulated, each) for each in inputs]
         joined = {name: np.concatenate([each[name] for each in results]) for name in graph.outputs}
         if not all(np.isfinite(values).all() for values in joined.values()):
@@ -101,9 +98,9 @@ def measure(
 
     expected = outputs(precision="fp16")
 
-    def error(integer: Collection[str]) -> float:
-        kept = tuple(node.name for node in convolutions if node.name not in integer)
-        return _error(graph, outputs(keep_fp16=kept), expected) if integer else 0.0
+    def error(int8: Collection[str]) -> float:
+        kept = tuple(node.name for node in convolutions if node.name not in int8)
+        return _error(graph, outputs(keep_fp16=kept), expected) if int8 else 0.0
 
     quiet = None if log.isEnabledFor(logging.INFO) else True
     alone = {name: error(parts[name]) for name in tqdm(parts, "sensitivity", leave=False, disable=quiet)}
@@ -117,34 +114,30 @@ def measure(
     return Sensitivity(len(inputs), tolerance, before, rows, _setting(graph, convolutions, chosen), after)
 
 
-def _setting(graph: Graph, convolutions: Sequence[Node], integer: Collection[str]) -> list[str]:
+def _setting(graph: Graph, convolutions: Sequence[Node], int8: Collection[str]) -> list[str]:
     """The other convolutions, with a block's name in place of theirs wherever it means the same."""
 
     def shortest(node: Node) -> str:
         inside = graph.within([node.block]) if node.block in graph.layers else []
-        return (
-            node.block if node in inside and not any(each.name in integer for each in inside) else node.name
-        )
+        return node.block if node in inside and not any(each.name in int8 for each in inside) else node.name
 
-    return list(dict.fromkeys(shortest(node) for node in convolutions if node.name not in integer))
+    return list(dict.fromkeys(shortest(node) for node in convolutions if node.name not in int8))
 
 
 def _error(graph: Graph, actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
-    """The worst output's root-mean-square error, as a share of its own."""
-    errors = []
-    for name, node in graph.outputs.items():
-        ours, theirs = actual[name].astype(np.float64), expected[name].astype(np.float64)
-        if isinstance(graph.by_name[node].op, YoloDecode):
-            # Nearly all candidates are background, so each box counts by its score, in units of its size.
-            scores = theirs[..., 4:5]
-            sides = np.tile(np.maximum(theirs[..., 2:4] - theirs[..., :2], 1), 2)
-            corners = (ours[..., :4] - theirs[..., :4]) / sides * scores
-            apart, whole = math.hypot(_length(corners), _length(ours[..., 4:5] - scores)), _length(scores)
-        else:
-            apart, whole = _length(ours - theirs), _length(theirs)
-        errors.append(apart / (whole or 1.0))
-    return max(errors)
+    """Returns the relative RMS error of the worst output."""
+    return max(
+        _detection_error(actual[name], expected[name])
+        if isinstance(graph.by_name[node].op, YoloDecode)
+        else difference(actual[name], expected[name], "rms").relative
+        for name, node in graph.outputs.items()
+    )
 
 
-def _length(x: np.ndarray) -> float:
-    return float(np.linalg.norm(x))
+def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Counts each box's error in units of its size and by its score, since nearly all are background."""
+    scores = expected[..., 4:5].astype(np.float64)
+    sides = np.tile(np.maximum(expected[..., 2:4] - expected[..., :2], 1), 2)
+    corner_errors = (actual[..., :4] - expected[..., :4]) / sides * scores
+    weighted = np.concatenate([corner_errors, actual[..., 4:5]], -1)
+    return difference(weighted, np.concatenate([np.zeros_like(corner_errors), scores], -1), "rms").relative

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+from trtx.analysis.difference import difference
 from trtx.analysis.probe import archive
 from trtx.analysis.probe.baseline import Baseline, node_named
-from trtx.analysis.probe.measures import TOLERANCES, difference
+from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Comparison
 from trtx.analysis.probe.sources import as_array
 from trtx.errors import TrtxError, suggest

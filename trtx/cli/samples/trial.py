@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from trtx import weights
+from trtx.analysis.difference import difference
 from trtx.cli.samples import digits
 from trtx.cli.samples.modules import MODULES
 from trtx.errors import TrtxError
@@ -53,6 +54,6 @@ def differences(
         result = made(*map(torch.from_numpy, inputs.values()))
     expected = [x.numpy() for x in (result if isinstance(result, tuple) else [result])]
     return {
-        name: (ours.shape, float(np.abs(ours - theirs).max()) if ours.shape == theirs.shape else np.inf)
+        name: (ours.shape, difference(ours, theirs).max_abs)
         for (name, ours), theirs in zip(predictor.infer(inputs).items(), expected, strict=True)
     }

@@ -10,8 +10,10 @@ from trtx.compiler.calibration.calibrating import (
     source,
     tensors,
 )
+from trtx.compiler.calibration.stored import Calibration
 
 __all__ = [
+    "Calibration",
     "calibrate",
     "default_path",
     "images_of",

@@ -15,7 +15,7 @@ from trtx.compiler.calibration import stored
 from trtx.compiler.calibration.histogram import Histogram
 from trtx.compiler.calibration.stored import AGAIN, Calibration, Scales, Subject
 from trtx.compiler.model import Model
-from trtx.compiler.passes.quantize import Measured
+from trtx.compiler.passes.quantize import TensorScale
 from trtx.errors import TrtxError
 from trtx.formats import files, finding
 from trtx.graph import Graph, dims, ops
@@ -26,10 +26,8 @@ from trtx.tasks.image.preprocess import to_tensor
 log = logging.getLogger(__name__)
 
 
-def scales(bound: Model) -> dict[str, Measured]:
+def scales(bound: Model) -> dict[str, TensorScale]:
     """By layer, from the config's `calibration`: a file, or images, whose scales are kept for next time."""
-    if bound.weights_digest is None:  # with no weights, only the graph's form is of use
-        return dict.fromkeys(bound.graph.by_name, Measured(1.0))
     single = one_at_a_time(bound)
     path = source(single) or default_path(single)
     if bound.config.settings.calibration is None and not files.is_file(path):
@@ -39,8 +37,7 @@ def scales(bound: Model) -> dict[str, Measured]:
             place=bound.config.place("precision"),
         )
     found = _matching(single, path) if is_stored(path) else calibrate(single, images_of(path))
-    method = bound.config.settings.calibration_method
-    return {name: Measured(getattr(each, method), each.means) for name, each in found.scales.items()}
+    return found.by_method(bound.config.settings.calibration_method)
 
 
 def source(bound: Model) -> Path | None:

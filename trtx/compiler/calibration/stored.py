@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from trtx.compiler.model import Model
+from trtx.compiler.passes import TensorScale
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.formats.manifest import Preprocess, Record
@@ -77,6 +78,10 @@ class Calibration(Record):
     images: int
     images_sha256: str
     scales: dict[str, Scales]
+
+    def by_method(self, method: str) -> dict[str, TensorScale]:
+        """Returns each tensor's scale as one method chose it: entropy, percentile or max."""
+        return {name: TensorScale(getattr(each, method), each.means) for name, each in self.scales.items()}
 
     def save(self, path: Path) -> None:
         files.check_output(path, (), "calibration")

@@ -1,4 +1,4 @@
-"""Pure functions from graph to graph.
+"""A pass is a pure function from graph to graph. `optimising.choose` lists those that a build runs.
 
 A pass keeps every name and what it computes, so that any layer can still be probed. A node that the
 outputs no longer need stays behind, and is built only when it is tapped. New names hold a `#`.
@@ -6,17 +6,31 @@ outputs no longer need stays behind, and is built only when it is tapped. New na
 
 from trtx.compiler.passes.decode import decode_with_layers
 from trtx.compiler.passes.precision import to_half
-from trtx.compiler.passes.quantize import ends, quantize, to_int8
+from trtx.compiler.passes.quantize import (
+    TensorScale,
+    convolutions_within,
+    correct_biases,
+    default_fp16,
+    fold_batch_norms,
+    quantize,
+    to_int8,
+    without_rounding,
+)
 from trtx.compiler.passes.siblings import merge_siblings, split_slices
 from trtx.compiler.passes.stem import fold_stem
 
 __all__ = [
+    "TensorScale",
+    "convolutions_within",
+    "correct_biases",
     "decode_with_layers",
-    "ends",
+    "default_fp16",
+    "fold_batch_norms",
     "fold_stem",
     "merge_siblings",
     "quantize",
     "split_slices",
     "to_half",
     "to_int8",
+    "without_rounding",
 ]

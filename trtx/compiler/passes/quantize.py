@@ -1,4 +1,4 @@
-"""Explicit INT8 over an FP16 graph: which convolutions run in it, and where tensors are quantised.
+"""Makes an FP16 graph explicit INT8: chooses the convolutions, and where tensors are quantised.
 
 TensorRT fuses a Q into the layer before it only if every reader takes the quantised tensor, and moves
 INT8 through a concatenation, a max pool, a resize or a slice only if the scale is the same on both sides.
@@ -12,6 +12,7 @@ from itertools import groupby, takewhile
 
 import numpy as np
 
+from trtx.compiler.passes.chains import conv_chains
 from trtx.compiler.passes.rewrite import Rewrite
 from trtx.errors import TrtxError
 from trtx.graph import Graph, Node, dims, ops
@@ -22,15 +23,15 @@ _VECTOR = 32  # INT8 tensor cores pad channels to a multiple of this
 
 
 @dataclass(frozen=True)
-class Measured:
-    """What calibration knows of one tensor."""
+class TensorScale:
+    """Holds what calibration measured of one tensor."""
 
     scale: float
     means: Sequence[float] = ()  # of each channel, where a convolution reads it
 
 
-def ends(graph: Graph) -> list[str]:
-    """The convolutions that INT8 speeds least, which stay FP16 by default.
+def default_fp16(graph: Graph) -> list[str]:
+    """Returns the convolutions that INT8 speeds least, which stay FP16 by default.
 
     They are those that read an image, and the first blocks for as long as each has a narrow one. The next
     block joins them if it leaves less to quantise. Those blocks are not counted if that would leave nothing.
@@ -53,14 +54,20 @@ def ends(graph: Graph) -> list[str]:
     return [node.name for node in convolutions if node.name in kept or node.inputs[0] in images]
 
 
-def to_int8(graph: Graph, keep_fp16: Iterable[str]) -> Graph:
-    """Marks the FP16 convolutions that match no glob. `quantize` must follow."""
-    kept = set()
-    for glob in keep_fp16:
+def convolutions_within(graph: Graph, globs: Iterable[str]) -> set[str]:
+    """Returns the names of the convolutions that the globs cover. A glob that covers none is an error."""
+    names = set()
+    for glob in globs:
         found = {node.name for node in graph.within([glob]) if isinstance(node.op, ops.Conv)}
         if not found:
             raise TrtxError(f"{glob} holds no convolution", "name a convolution, or a block that has one")
-        kept |= found
+        names |= found
+    return names
+
+
+def to_int8(graph: Graph, keep_fp16: Iterable[str]) -> Graph:
+    """Sets the FP16 convolutions that match no glob to INT8. `quantize` must follow."""
+    kept = convolutions_within(graph, keep_fp16)
     nodes = tuple(
         replace(node, dtype="int8")
         if isinstance(node.op, ops.Conv) and node.dtype == "float16" and node.name not in kept
@@ -72,10 +79,14 @@ def to_int8(graph: Graph, keep_fp16: Iterable[str]) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def quantize(graph: Graph, scales: Mapping[str, Measured]) -> Graph:
-    """Gives the marked convolutions quantised inputs. `scales` are by the names that the netdef gave."""
-    graph = _correct_biases(_fold_batch_norms(graph), scales)
-    points = _Points(graph)
+def quantize(graph: Graph, scales: Mapping[str, TensorScale] | None) -> Graph:
+    """Inserts Quantize nodes before the INT8 convolutions.
+
+    `scales` are keyed by the netdef's layer names. With none, every scale is 1.
+    """
+    if scales is None:
+        scales = dict.fromkeys(graph.by_name, TensorScale(1.0))
+    points = _QuantizePoints(graph)
     shared = points.shared_scales({name: each.scale for name, each in scales.items()})
     rewrite = Rewrite(graph)
     for node in graph.nodes:
@@ -92,35 +103,35 @@ def quantize(graph: Graph, scales: Mapping[str, Measured]) -> Graph:
     return rewrite.graph()
 
 
-def _fold_batch_norms(graph: Graph) -> Graph:
-    """Into the marked convolutions, so that each is one layer whose weights are the ones that run."""
+def without_rounding(graph: Graph) -> Graph:
+    """Makes every node compute in FP32, where a Quantize changes nothing."""
+    return replace(graph, nodes=tuple(replace(node, dtype="float32") for node in graph.nodes))
+
+
+def fold_batch_norms(graph: Graph) -> Graph:
+    """Folds batch norms into the INT8 convolutions, so that their final weights are the ones quantised."""
     rewrite = Rewrite(graph)
+    by_batch_norm = {
+        chain.batch_norm.name: chain
+        for chain in conv_chains(rewrite)
+        if chain.batch_norm and (chain.conv.dtype, chain.batch_norm.dtype) == ("int8", "float16")
+    }
     for node in graph.nodes:
-        conv = graph.by_name[node.inputs[0]] if node.inputs else node
-        if (
-            isinstance(node.op, ops.Scale)
-            and isinstance(conv.op, ops.Conv)
-            and (conv.dtype, node.dtype) == ("int8", "float16")
-            and rewrite.readers[conv.name] == [node]
-        ):
-            scale, shift = node.op.coefficients(graph.values)
-            weight = graph.values[conv.op.weight.name].reshape(conv.op.weight.shape)
-            if conv.op.bias is not None:
-                shift = shift + scale * graph.values[conv.op.bias.name]
-            name = f"{conv.name}#bn"
+        if chain := by_batch_norm.get(node.name):
+            name, (weight, bias) = f"{chain.conv.name}#bn", chain.folded(graph.values)
             op = replace(
-                conv.op,
-                weight=rewrite.parameter(f"{name}.weight", weight * scale[:, None, None, None]),
-                bias=rewrite.parameter(f"{name}.bias", shift),
+                chain.op,
+                weight=rewrite.parameter(f"{name}.weight", weight),
+                bias=rewrite.parameter(f"{name}.bias", bias),
             )
-            folded = rewrite.add(name, op, rewrite.nodes[conv.inputs[0]], like=conv)
+            folded = rewrite.add(name, op, rewrite.nodes[chain.conv.inputs[0]], like=chain.conv)
             rewrite.add(node.name, ops.Shuffle(), folded, like=node)
         rewrite.keep(node)
     return rewrite.graph()
 
 
-def _correct_biases(graph: Graph, scales: Mapping[str, Measured]) -> Graph:
-    """Rounding a weight shifts each result by its error times the input's mean. The bias takes that back."""
+def correct_biases(graph: Graph, scales: Mapping[str, TensorScale]) -> Graph:
+    """Cancels, in each INT8 convolution's bias, its weights' rounding error times its input's mean."""
     rewrite = Rewrite(graph)
     for node in graph.pruned().nodes:
         op = node.op
@@ -145,15 +156,15 @@ def _is_alias(node: Node) -> bool:
 
 
 def _only_moves(node: Node) -> bool:
-    """Whether it gives some of its inputs' values unchanged, and so commutes with quantising."""
+    """Tells whether a node only copies values, and so commutes with quantising."""
     match node.op:
         case ops.Concat() | ops.Slice() | ops.Pool(kind="max") | ops.Resize(mode="nearest"):
             return node.dtype != "float32"
     return False
 
 
-class _Points:
-    """Which reads are of a quantised tensor, and which tensors must share a scale."""
+class _QuantizePoints:
+    """Finds which reads are of a quantised tensor, and which tensors must share a scale."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -192,7 +203,7 @@ class _Points:
         return self.source(node.inputs[0]) if _is_alias(node) else node
 
     def shared_scales(self, scales: Mapping[str, float]) -> dict[str, float]:
-        """For each quantised tensor, the largest scale among those that feed its group."""
+        """Gives each quantised tensor the largest scale among those that feed its group."""
         # A tensor that a pass made is known by the netdef's layers that are now parts of it, or names for it.
         parts = defaultdict(list)
         for node in reversed(self.graph.nodes):
@@ -230,7 +241,7 @@ class _Points:
         return ()
 
     def _ends_convolution(self, name: str) -> bool:
-        """Whether this is an INT8 convolution's result, or its activation's, and has only one reader."""
+        """Tells whether this is an INT8 convolution's result, or its activation's, with only one reader."""
         node = self.source(name)
         if len(self._readers[node.name]) > 1:
             return False

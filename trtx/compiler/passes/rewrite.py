@@ -1,4 +1,4 @@
-"""A graph being rebuilt, node by node."""
+"""Helps a pass to rebuild a graph, node by node."""
 
 import itertools
 from collections import defaultdict
@@ -10,6 +10,8 @@ from trtx.graph import Graph, Node, Op, Parameter, make_node, ops
 
 
 class Rewrite:
+    """Collects the nodes and weights of the graph that replaces `source`."""
+
     def __init__(self, graph: Graph) -> None:
         self.source = graph
         self.nodes: dict[str, Node] = {}
@@ -20,12 +22,17 @@ class Rewrite:
             for name in node.inputs:
                 self.readers[name].append(node)
 
+    def only_reader(self, node: Node) -> Node | None:
+        """Returns the node that reads this one, if there is exactly one."""
+        readers = self.readers[node.name]
+        return readers[0] if len(readers) == 1 else None
+
     def keep(self, node: Node) -> None:
         """Carries a node over, unless one of its name has been written."""
         self.nodes.setdefault(node.name, node)
 
     def add(self, name: str, op: Op, *inputs: Node, like: Node) -> Node:
-        """A new node, with the precision and the YAML line of `like`."""
+        """Adds a node that has the precision and the YAML line of `like`."""
         self.nodes[name] = replace(make_node(name, op, inputs, like.origin, like.block), dtype=like.dtype)
         return self.nodes[name]
 

@@ -1,7 +1,7 @@
-"""Joins convolutions that read one tensor, and parts those whose result is only ever sliced.
+"""Merges convolutions that read one tensor, and splits those whose result is only ever sliced.
 
-Both work on a unit: a convolution with the batch norm and activation that follow it. Its channels
-are independent of each other, so units can be joined or parted along them with no change in value.
+Both work on a chain: a convolution with the batch norm and activation that follow it. Its channels
+are independent of each other, so chains can be merged or split along them with no change in value.
 """
 
 from collections import defaultdict
@@ -10,18 +10,21 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from trtx.compiler.passes.chains import conv_chains
 from trtx.compiler.passes.rewrite import Rewrite
 from trtx.graph import Graph, Node, Op, Parameter, dims, ops
 
+Chain = tuple[Node, ...]
+
 
 def merge_siblings(graph: Graph) -> Graph:
-    """One wider unit for those that differ only in their weights: C3's two 1x1, a head's two towers."""
+    """Merges chains that differ only in their weights, such as C3's two 1x1, into one wider chain."""
     rewrite = Rewrite(graph)
-    groups: dict[object, list[list[Node]]] = defaultdict(list)
-    for unit in _units(rewrite):
-        if unit[0].dtype != "int8":  # there they would share a scale, and run slower too
-            groups[unit[0].inputs, tuple((_settings(node.op), node.dtype) for node in unit)].append(unit)
-    by_first = {units[0][0].name: units for units in groups.values() if len(units) > 1}
+    groups: dict[object, list[Chain]] = defaultdict(list)
+    for chain in _chains(rewrite):
+        if chain[0].dtype != "int8":  # there they would share a scale, and run slower too
+            groups[chain[0].inputs, tuple((_settings(node.op), node.dtype) for node in chain)].append(chain)
+    by_first = {chains[0][0].name: chains for chains in groups.values() if len(chains) > 1}
     for node in graph.nodes:
         if node.name in by_first:
             _merge(rewrite, by_first[node.name])
@@ -30,9 +33,9 @@ def merge_siblings(graph: Graph) -> Graph:
 
 
 def split_slices(graph: Graph) -> Graph:
-    """A unit for each channel slice, such as the two halves of C2f's first, so that none is copied."""
+    """Gives each channel slice, such as either half in C2f, its own chain, so that none is copied."""
     rewrite = Rewrite(graph)
-    by_last = {unit[-1].name: unit for unit in _units(rewrite)}
+    by_last = {chain[-1].name: chain for chain in _chains(rewrite)}
     for node in graph.nodes:
         rewrite.keep(node)
         readers = rewrite.readers[node.name]
@@ -42,18 +45,10 @@ def split_slices(graph: Graph) -> Graph:
     return rewrite.graph()
 
 
-def _units(rewrite: Rewrite) -> list[list[Node]]:
-    units = []
-    for node in rewrite.source.pruned().nodes:
-        # What one of these passes has made, the other must not undo.
-        if isinstance(node.op, ops.Conv) and node.op.groups == 1 and "#" not in node.name:
-            unit = [node]
-            for kind in (ops.Scale, ops.Activation):
-                readers = rewrite.readers[unit[-1].name]
-                if len(readers) == 1 and isinstance(readers[0].op, kind):
-                    unit.append(readers[0])
-            units.append(unit)
-    return units
+def _chains(rewrite: Rewrite) -> list[Chain]:
+    """Returns the netdef's own ungrouped chains, so that neither pass undoes the other."""
+    chains = conv_chains(rewrite)
+    return [chain.nodes for chain in chains if chain.op.groups == 1 and "#" not in chain.conv.name]
 
 
 def _parameters(op: Op) -> dict[str, Parameter]:
@@ -62,13 +57,13 @@ def _parameters(op: Op) -> dict[str, Parameter]:
 
 
 def _settings(op: Op) -> Op:
-    """The op, less its weights' names and its number of channels."""
+    """Returns the op without its weights' names and its number of channels."""
     return replace(op, **{name: Parameter("", p.shape[1:]) for name, p in _parameters(op).items()})
 
 
-def _merge(rewrite: Rewrite, units: Sequence[list[Node]]) -> None:
-    x = rewrite.nodes[units[0][0].inputs[0]]
-    for stage in zip(*units, strict=True):
+def _merge(rewrite: Rewrite, chains: Sequence[Chain]) -> None:
+    x = rewrite.nodes[chains[0][0].inputs[0]]
+    for stage in zip(*chains, strict=True):
         name = f"{stage[0].name}#merged"
         joined = {
             key: rewrite.parameter(
@@ -89,11 +84,11 @@ def _is_channel_slice(reader: Node, source: Node) -> bool:
     return isinstance(op, ops.Slice) and op == ops.Slice.along(source.shape, 1, op.start[1], op.size[1])
 
 
-def _split(rewrite: Rewrite, unit: list[Node], part: Node) -> None:
+def _split(rewrite: Rewrite, chain: Chain, part: Node) -> None:
     assert isinstance(part.op, ops.Slice)
     channels = slice(part.op.start[1], part.op.start[1] + dims.fixed(part.shape[1], "the channel count"))
-    x = rewrite.nodes[unit[0].inputs[0]]
-    for node in unit:
+    x = rewrite.nodes[chain[0].inputs[0]]
+    for node in chain:
         name = f"{node.name}#{channels.start}-{channels.stop}"
         taken = {
             key: rewrite.parameter(f"{name}.{key}", rewrite.values[parameter.name][channels])

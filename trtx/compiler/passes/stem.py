@@ -1,4 +1,4 @@
-"""Space to depth in the letterbox, which costs it nothing.
+"""Moves a space-to-depth step into the letterbox, where it costs nothing.
 
 Tensor cores pad a first convolution's 3 channels to 8. With 2x2 pixels folded into 12 channels, padded to
 16, the same convolution has stride 1 and reads half the memory.
@@ -13,7 +13,7 @@ from trtx.graph import Graph, dims, ops
 
 
 def fold_stem(graph: Graph) -> Graph:
-    """Leaves the graph as it is unless an even-sized image feeds just one convolution, of stride 2."""
+    """Folds 2x2 pixels into channels, if an even-sized image feeds just one convolution, of stride 2."""
     image = graph.inputs[0]
     readers = [node for node in graph.nodes if image.name in node.inputs]
     if len(graph.inputs) > 1 or len(readers) != 1 or image.name in graph.outputs.values():
