@@ -11,7 +11,7 @@ PACKAGES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 
 
 def installed() -> str | None:
-    """The package to use: `$TRTX_TENSORRT` (tensorrt or rtx) if set, else the first that is installed."""
+    """Names the package to use: `$TRTX_TENSORRT` (tensorrt or rtx) if set, else the first installed."""
     chosen = os.environ.get("TRTX_TENSORRT", "").lower()
     if chosen and chosen not in PACKAGES:
         raise TrtxError(f"TRTX_TENSORRT is {chosen}", suggest(chosen, PACKAGES))
@@ -20,7 +20,7 @@ def installed() -> str | None:
 
 
 def install_remedy(package: str = "tensorrt") -> str:
-    """How to get the build of this package that suits the machine."""
+    """Says how to get the build of this package that suits the machine."""
     if machine.is_jetson():
         return (
             "use the TensorRT of JetPack 6 or later: sudo apt install nvidia-jetpack, and make the virtual "
@@ -31,14 +31,14 @@ def install_remedy(package: str = "tensorrt") -> str:
 
 
 def rtx_remedy() -> str:
-    """How to build for a GPU that the machine lacks. Jetson has no way, and gets an empty hint."""
+    """Says how to build for a GPU that the machine lacks. Jetson has no way, and gets an empty hint."""
     if machine.is_jetson():
         return ""
     return "or pip install tensorrt-rtx (beside TensorRT, set TRTX_TENSORRT=rtx), and use --target sm_89"
 
 
 def wheels(package: str) -> list[int]:
-    """The CUDA major version of each of pip's builds of a package. They share files, so the last counts."""
+    """Lists the major CUDA of each of pip's builds of a package. They share files, so the last counts."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         return []
@@ -48,7 +48,7 @@ def wheels(package: str) -> list[int]:
 
 
 def replace_remedy(package: str) -> tuple[str, ...]:
-    """How to replace an installed package. Uninstalling it alone would leave its libraries in use."""
+    """Says how to replace an installed package. Uninstalling it alone would leave its libraries in use."""
     name = package.replace("_", "-")
     parts = [f"{name}-cu{major}{part}" for major in wheels(package) for part in ("", "-libs", "-bindings")]
     if not parts:

@@ -12,6 +12,7 @@ from trtx.errors import TrtxError
 from trtx.nvidia import cuda
 from trtx.nvidia.cuda import machine, nvrtc
 from trtx.nvidia.cuda.interrupts import interruptible
+from trtx.nvidia.nvinfer import library
 from trtx.nvidia.nvinfer.installing import replace_remedy, wheels
 from trtx.nvidia.nvinfer.loading import package, trt, version
 
@@ -22,7 +23,7 @@ _errors: deque[str] = deque(maxlen=4)
 
 @cache
 def logger() -> trt.ILogger:
-    """TensorRT keeps the first logger that it is given, so there is one. It feeds `logging`."""
+    """Returns the one logger, which feeds `logging`. TensorRT keeps the first that it is given."""
     severity = trt.ILogger.Severity
     levels = {severity.WARNING: logging.DEBUG, severity.INFO: logging.DEBUG, severity.VERBOSE: 5}
 
@@ -39,21 +40,30 @@ def logger() -> trt.ILogger:
 
 
 def failure(cause: str, *hints: str, place: object = None) -> TrtxError:
-    """An error with TensorRT's reasons, which it logs while returning None or False."""
+    """Makes an error with TensorRT's reasons, which it logs while returning None or False."""
     reasons = [f"TensorRT says: {message}" for message in dict.fromkeys(_errors)]
     _errors.clear()
     return TrtxError(cause, *reasons, *hints, place=place)
 
 
 def check_driver() -> None:
-    """Refuses a TensorRT from pip that was built for a newer CUDA than the driver runs."""
+    """Refuses a TensorRT that was built for a newer CUDA than the driver runs."""
     name, driver = package().__name__, machine.driver_major()
-    if driver and (built := wheels(name)) and built[-1] > driver:
+    if driver and (needed := _cuda_beyond(name, driver)):
         raise TrtxError(
-            f"{version()} is built for CUDA {built[-1]}, and the driver is for CUDA {driver}",
-            f"{machine.driver_upgrade(built[-1])}, or replace it:",
+            f"{version()} is built for CUDA {needed}, and the driver is for CUDA {driver}",
+            f"{machine.driver_upgrade(needed)}, or replace it:",
             *replace_remedy(name),
         )
+
+
+def _cuda_beyond(name: str, driver: int) -> int | None:
+    """Returns the major CUDA that the package needs, if that is known to be newer than the driver's."""
+    if built := wheels(name):
+        return built[-1] if built[-1] > driver else None
+    if version().newest_cuda > driver and (path := library.loaded()):
+        return library.cuda_beyond(path, driver)
+    return None
 
 
 def _check_gpu() -> None:

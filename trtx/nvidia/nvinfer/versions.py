@@ -27,6 +27,11 @@ class Version:
         return self.rtx or (self.major, self.minor) >= (8, 6)
 
     @property
+    def newest_cuda(self) -> int:
+        """The newest major CUDA for which NVIDIA builds it."""
+        return 13 if self.rtx or (self.major, self.minor) >= (10, 13) else 12
+
+    @property
     def strongly_typed(self) -> bool:
         """Whether the tensors' types say what runs in FP16. Otherwise a flag allows it, layer by layer."""
         return self.rtx or self.major >= 11
