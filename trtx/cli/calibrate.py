@@ -1,4 +1,4 @@
-"""`trtx calibrate`."""
+"""`trtx calibrate` measures INT8 scales, and advises which layers to keep in FP16."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"the tolerance cannot be {arguments.tolerance}", "give a relative error, such as 0.1"
         )
     given = overrides(arguments) | ({"calibration": arguments.images} if arguments.images else {})
-    single = calibration.one_at_a_time(model.bound(config.load(arguments.config, given).for_one_image()))
+    single = calibration.with_batch_of_one(model.bound(config.load(arguments.config, given).for_one_image()))
     source = calibration.source(single)
     if source is None or calibration.is_stored(source):
         raise TrtxError("calibration needs images", "give a folder of them: trtx calibrate CONFIG DIR")

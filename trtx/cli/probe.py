@@ -1,4 +1,4 @@
-"""`trtx probe`."""
+"""`trtx probe` reads a network's layers, and names the first one that is wrong."""
 
 import argparse
 import json
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.first_divergence is None else 1
 
 
-def _decode(arguments: argparse.Namespace, fed: sources.Fed, backend: Backend) -> int:
+def _decode(arguments: argparse.Namespace, fed: sources.Feed, backend: Backend) -> int:
     for flag in ("layer", "against", "tolerance", "save", "html"):
         if getattr(arguments, flag) not in (None, []):
             raise TrtxError("--heads runs only decoding and NMS", f"leave out --{flag}")

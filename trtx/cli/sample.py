@@ -1,4 +1,4 @@
-"""`trtx sample`."""
+"""`trtx sample` builds one of the tutorial's samples, and compares its engine with PyTorch."""
 
 import argparse
 import logging

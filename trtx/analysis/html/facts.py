@@ -1,4 +1,4 @@
-"""What a page says of one layer."""
+"""Holds what a page says of one layer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

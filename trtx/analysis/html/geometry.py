@@ -1,4 +1,4 @@
-"""Where the edges go: in lanes beside the rows, and on a map of the blocks."""
+"""Places the edges in lanes beside the rows, and on a map of the blocks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ LEVEL = 50  # and between resolutions
 
 @dataclass
 class Wires:
-    """The edges beside one row. Lane 0 joins neighbours; longer edges take the lanes to its left."""
+    """Holds the edges beside one row. Lane 0 joins neighbours; longer edges take the lanes to its left."""
 
     leaving: list[int] = field(default_factory=list)
     arriving: list[int] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Wires:
 
 
 def wire(rows: Sequence[Row]) -> tuple[list[Wires], int]:
-    """Each row's edges, and the number of lanes. A result keeps one lane down to its last reader."""
+    """Returns each row's edges, and the number of lanes. A result keeps one lane to its last reader."""
     wires = [Wires() for _ in rows]
     readers: dict[int, set[int]] = {}
     for source, reader in _edges(rows):
@@ -46,7 +46,7 @@ def wire(rows: Sequence[Row]) -> tuple[list[Wires], int]:
 
 @dataclass(frozen=True)
 class Map:
-    """Blocks from left to right, each as low as its result is coarse."""
+    """Lays blocks out from left to right, with lower resolutions further down."""
 
     points: list[tuple[int, int]]
     curves: list[tuple[str, bool]]  # an SVG path, and whether it skips blocks

@@ -21,7 +21,7 @@ DECADES = 8  # an error bar is empty at 1e-8 and full at 1
 def write(
     path: Path, title: str, graph: Graph, facts: Mapping[str, LayerFacts], notes: Sequence[str] = ()
 ) -> None:
-    """`facts` is keyed by the names of blocks, nodes or other layers."""
+    """Writes the page. `facts` is keyed by the names of blocks, nodes or other layers."""
     files.check_output(path, (), "page")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trtx.analysis.html", "."),

@@ -1,4 +1,4 @@
-"""A graph as rows: one for each block, which opens to one for each of its nodes."""
+"""Turns a graph into rows: one for each block, which opens to one for each of its nodes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Row:
 
 
 def rows(graph: Graph, facts: Mapping[str, LayerFacts]) -> list[Row]:
-    """The blocks, then a bare row for each name in `facts` that the graph lacks."""
+    """Returns the blocks, then a bare row for each name in `facts` that the graph lacks."""
     members: dict[str, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         members[node.block or node.name].append(node)
@@ -60,7 +60,7 @@ def rows(graph: Graph, facts: Mapping[str, LayerFacts]) -> list[Row]:
 
 
 def _gathered(own: LayerFacts, parts: Sequence[LayerFacts]) -> LayerFacts:
-    """What a block is not given, it takes from its nodes: their total time, and the last one's result."""
+    """Fills in a block's missing facts from its nodes: their total time, and the last one's result."""
     times = [part.milliseconds for part in parts if part.milliseconds is not None]
     return replace(
         own,

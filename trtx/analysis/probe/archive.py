@@ -1,4 +1,4 @@
-"""Tensors by name: an `.npz`, or a folder of `.npy` and `.tensor` files."""
+"""Reads tensors by name from an `.npz`, or a folder of `.npy` and `.tensor` files."""
 
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -10,7 +10,7 @@ from trtx.formats import tensorfile
 
 
 def file_name(layer: str, suffix: str) -> str:
-    """A slash, like any character that a path gives a meaning to, is written as in a URL: %2F."""
+    """Names a layer's file. Characters that mean something in a path are escaped as in a URL: / is %2F."""
     return quote(layer, safe="") + suffix
 
 

@@ -1,4 +1,4 @@
-"""Every layer's result in the FP32 reference, which is one side of each comparison."""
+"""Holds every layer's result in the FP32 reference, which is one side of each comparison."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from trtx import reference
 from trtx.analysis.difference import Difference, Norm, difference
-from trtx.analysis.probe.measures import choice_difference, decoded_difference
+from trtx.analysis.probe.measures import choice_difference, decoded_difference, mask_difference
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
 
 
 def node_named(graph: Graph, name: str) -> Node | None:
-    """A module's path wins over an output of that name: in `bn: relu(BN())` it is the batch norm."""
+    """Finds a node. A module's path wins over a layer's name: in `bn: relu(BN())` it is the batch norm."""
     if name in graph.by_name and name not in graph.layers:
         return graph.by_name[name]
     return graph[name] if name in graph.layers or name in graph.outputs else None
@@ -27,7 +27,7 @@ def is_computed(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Row:
-    """One layer of one comparison."""
+    """Holds one layer's result in one comparison."""
 
     layer: str
     node: Node
@@ -56,9 +56,11 @@ class Baseline:
         trusted: bool = False,
         norm: Norm = "max",
     ) -> Row:
-        """`trusted` says that `actual` is the side taken to be right."""
+        """Compares a tensor with the node's reference result. With `trusted`, `actual` is the right one."""
         ours, read = self.values[node.name], [self.values[name] for name in node.inputs]
-        if isinstance(node.op, YoloDecode):
+        if node.type == "bool":
+            apart = mask_difference(actual, ours)
+        elif isinstance(node.op, YoloDecode):
             apart = decoded_difference(actual, ours, node.op, read, norm)
         elif isinstance(node.op, ops.ArgMax) and actual.shape == ours.shape:
             apart = choice_difference(actual, ours, read[0], node.op.axis, norm)
@@ -67,11 +69,11 @@ class Baseline:
         return Row(layer, node, apart, tolerance)
 
     def order(self, row: Row) -> tuple[int, bool, int]:
-        """As they are computed; of several names for one result, the innermost first."""
+        """Sorts rows as they are computed. Of several names for one result, the innermost comes first."""
         return self._positions[row.node.name], row.layer != row.node.name, -row.layer.count(".")
 
     def boundaries(self) -> dict[str, Node]:
-        """The results that leave each top-level layer, under that layer's name where it has them."""
+        """Returns the results that leave each top-level layer, under that layer's name where it has them."""
         graph = self.graph
         leaving = set(graph.outputs.values()) | {
             name for node in graph.nodes for name in node.inputs if graph.by_name[name].block != node.block

@@ -1,4 +1,4 @@
-"""The passes and the engine, each against the reference.
+"""Compares the passes, and the engine, with the reference.
 
 A tap is an extra output. It blocks fusion, and each set of taps costs a build, so there are at most three:
 the block boundaries, the inside of the first wrong block, and the engine with no taps.
@@ -35,12 +35,12 @@ def with_settings(model: Model, **changes: Any) -> Model:
 
 
 def cut(graph: Graph, nodes: Collection[str]) -> Graph:
-    """The graph that ends in these nodes."""
+    """Returns the graph that ends in these nodes."""
     return replace(graph, outputs={name: name for name in nodes}).pruned()
 
 
 def build(model: Model, optimised: Graph, backend: Backend, taps: Collection[str] = ()) -> Engine:
-    """An engine whose outputs are the nodes in `taps`, or with none, the netdef's own."""
+    """Builds an engine whose outputs are the nodes in `taps`, or with none, the netdef's own."""
     quick = with_settings(replace(model, task=None), opt_level=model.config.settings.opt_level or 0)
     return make_engine(quick, cut(optimised, taps) if taps else optimised, backend, taps)
 
@@ -67,7 +67,7 @@ def compare_passes(baseline: Baseline, model: Model, backend: Backend, tolerance
 
 
 def is_fused_overflow(baseline: Baseline, node: Node) -> bool:
-    """Whether a result is too large for FP16 only until a batch norm that TensorRT folds into its layer."""
+    """Tells whether a result overflows FP16 only before a batch norm that TensorRT folds into its layer."""
     readers = [reader for reader in baseline.graph.nodes if node.name in reader.inputs]
     return (
         isinstance(node.op, ops.Conv | ops.Deconv)

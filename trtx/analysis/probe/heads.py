@@ -1,4 +1,4 @@
-"""Decoding and NMS alone, on head tensors that were saved by trtx or by anything else."""
+"""Runs decoding and NMS alone, on head tensors that were saved by trtx or by anything else."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 
 from trtx.analysis.probe import archive, engines
 from trtx.analysis.probe.baseline import node_named
-from trtx.analysis.probe.sources import Fed
+from trtx.analysis.probe.sources import Feed
 from trtx.compiler.backend import Backend
 from trtx.compiler.optimising import optimise
 from trtx.errors import TrtxError
@@ -18,8 +18,8 @@ from trtx.tasks.image.placement import unmoved
 from trtx.tasks.results import Detections
 
 
-def detect(fed: Fed, backend: Backend, path: Path) -> list[Detections]:
-    """From the head's maps, or else from decoded candidates. The source gives the size and the pixels."""
+def detect(fed: Feed, backend: Backend, path: Path) -> list[Detections]:
+    """Detects from the head's saved maps, or else its saved candidates. The source gives only the size."""
     graph, first = fed.model.graph, next(iter(fed.inputs.values()))
     head = graph.by_name[next(iter(graph.outputs.values()))]
     if not isinstance(head.op, YoloDecode):
@@ -54,8 +54,8 @@ def detect(fed: Fed, backend: Backend, path: Path) -> list[Detections]:
     return [postprocess.detect(rows, fed.model, placement, settings) for rows in candidates]
 
 
-def _decoded(fed: Fed, backend: Backend, head: Node, maps: dict[str, np.ndarray]) -> np.ndarray:
-    """By an engine of the head alone, so that on TensorRT it is the plugin or the layers that decode."""
+def _decoded(fed: Feed, backend: Backend, head: Node, maps: dict[str, np.ndarray]) -> np.ndarray:
+    """Decodes with an engine of the head alone, so that TensorRT's plugin or layers do the work."""
     whole = fed.model.graph
     inputs = (
         replace(whole.by_name[name], op=ops.Input(whole.by_name[name].shape), inputs=()) for name in maps

@@ -1,9 +1,9 @@
-"""What one tensor holds, and how far it is from another."""
+"""Summarises a tensor, and compares the kinds of result that a plain difference would misjudge."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 0.1, "int8": 0.5}
 
 @dataclass(frozen=True)
 class Statistics:
-    """The range and the mean are those of the finite values."""
+    """Summarises a tensor. The range and the mean are those of the finite values."""
 
     shape: tuple[int, ...]
     min: float
@@ -33,14 +33,14 @@ class Statistics:
         figures = (
             (finite.min(), finite.max(), finite.mean(dtype=np.float64)) if finite.size else (math.nan,) * 3
         )
-        least, greatest, mean = map(float, figures)
-        return Statistics(x.shape, least, greatest, mean, nan, x.size - finite.size - nan)
+        low, high, mean = map(float, figures)
+        return Statistics(x.shape, low, high, mean, nan, x.size - finite.size - nan)
 
 
 def choice_difference(
     actual: np.ndarray, expected: np.ndarray, scores: np.ndarray, axis: int, norm: Norm = "max"
 ) -> Difference:
-    """For an argmax, which flips on near ties: how far the chosen score is below the best one."""
+    """Compares indices, which flip on near ties, by the scores that they choose."""
     if (whole := difference(actual, expected)).problem:
         return whole
     if actual.min() < 0 or actual.max() >= scores.shape[axis]:
@@ -51,10 +51,16 @@ def choice_difference(
     return Difference(apart.max_abs, error / (peak(scores) or 1.0), apart.cosine, apart.problem)
 
 
+def mask_difference(actual: np.ndarray, expected: np.ndarray) -> Difference:
+    """Compares booleans by the share of them that differ, since one near tie can flip one."""
+    whole = difference(actual, expected)
+    return whole if whole.problem else replace(whole, relative=float(np.mean(actual != expected)))
+
+
 def decoded_difference(
     actual: np.ndarray, expected: np.ndarray, head: YoloDecode, maps: list[np.ndarray], norm: Norm = "max"
 ) -> Difference:
-    """The worst of the corners, the scores and the classes, each on its own scale. `max_abs` is in pixels."""
+    """Compares corners, scores and classes on their own scales, for the worst. `max_abs` is in pixels."""
     if (whole := difference(actual, expected)).problem:
         return whole
     corners = difference(actual[..., :4], expected[..., :4], norm)

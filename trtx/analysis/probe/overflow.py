@@ -1,4 +1,4 @@
-"""Which layers must stay in FP32 for nothing to overflow FP16."""
+"""Finds which layers must stay in FP32 for nothing to overflow FP16."""
 
 import re
 from dataclasses import replace
@@ -16,19 +16,21 @@ _SAFE = HALF_MAX / 2  # leaves room for other inputs
 
 
 def is_overflow(baseline: Baseline, wrong: Row) -> bool:
-    """Some kernels saturate where others give infinity, so a finite error may be an overflow too."""
+    """Tells whether FP16's range explains a failure. Some kernels saturate, so it may be finite."""
     if not peak(baseline.values[wrong.node.name]) < float("inf"):
         return False  # FP32 fails as well
     before = cut(baseline.graph, [wrong.node.name]).nodes
     return bool(wrong.difference.problem) or any(
-        _largest(baseline, node) > HALF_MAX for node in before if node.block == wrong.node.block
+        _peak_of(baseline, node) > HALF_MAX for node in before if node.block == wrong.node.block
     )
 
 
-def cure(baseline: Baseline, model: Model, wrong: Row, tolerance: float) -> tuple[str, ...] | None:
-    """The config's `keep_fp32` with the least added that passes a simulation: layers, else whole blocks."""
+def advise_keep_fp32(
+    baseline: Baseline, model: Model, wrong: Row, tolerance: float
+) -> tuple[str, ...] | None:
+    """Extends the config's `keep_fp32` until a simulation passes: by layers, or else by whole blocks."""
     graph, options = baseline.graph, Options.of(model, Backend(), "fp16")
-    nodes = [node for node in graph.nodes if node is wrong.node or _largest(baseline, node) > _SAFE]
+    nodes = [node for node in graph.nodes if node is wrong.node or _peak_of(baseline, node) > _SAFE]
     blocks = {node.block for node in nodes}
     kept = {node.name for node in graph.within(model.config.settings.keep_fp32)}
     for chosen in (nodes, [node for node in graph.nodes if node.block in blocks]):
@@ -47,19 +49,20 @@ def cure(baseline: Baseline, model: Model, wrong: Row, tolerance: float) -> tupl
     return None
 
 
-def _largest(baseline: Baseline, node: Node) -> float:
-    """Of all that a layer holds in its own precision: what it reads, its weights and its result."""
+def _peak_of(baseline: Baseline, node: Node) -> float:
+    """Returns the largest magnitude among a layer's weights, and its float inputs and result."""
     values = baseline.graph.values
     weights = (
         node.op.coefficients(values)
         if isinstance(node.op, ops.Scale)
         else tuple(values[parameter.name] for parameter in node.op.parameters)
     )
-    return max(map(peak, [*weights, *(baseline.values[name] for name in (node.name, *node.inputs))]))
+    floats = [name for name in (node.name, *node.inputs) if baseline.graph.by_name[name].type == "float"]
+    return max(map(peak, [*weights, *(baseline.values[name] for name in floats)]), default=0.0)
 
 
 def _shortened(graph: Graph, names: list[str]) -> list[str]:
-    """With a block's name in place of its layers', wherever all of them are there."""
+    """Puts a block's name in place of its layers', wherever all of them are there."""
     chosen = set(names)
 
     def outermost(name: str) -> str:

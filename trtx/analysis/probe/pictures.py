@@ -1,4 +1,4 @@
-"""Tensors as PNG pictures."""
+"""Draws tensors as PNG pictures."""
 
 import math
 
@@ -15,14 +15,14 @@ _NOT_FINITE = (0, 0, 255)  # red, which the colour map does not use
 
 
 def input_picture(tensor: np.ndarray, preprocess: Preprocess) -> bytes:
-    """The first image of a batch, with its normalisation undone."""
+    """Draws the first image of a batch, with its normalisation undone."""
     mean, deviation = statistics(preprocess, tensor.shape[1])
     pixels = np.clip(np.rint((tensor[0] * deviation + mean) * preprocess.divide), 0, 255).astype(np.uint8)
     return _png((pixels[::-1] if preprocess.order == "rgb" else pixels).transpose(1, 2, 0))
 
 
 def feature_maps(tensor: np.ndarray, side: int) -> bytes:
-    """A grid of the first image's channels, each at most `side` pixels long and scaled to its own range.
+    """Draws a grid of the first image's channels, each at most `side` pixels and in its own range.
 
     Of more than 16, those with a NaN or an infinity are shown, then those that vary the most.
     """

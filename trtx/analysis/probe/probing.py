@@ -1,4 +1,4 @@
-"""The order of a probe's comparisons, and which of their failures is blamed."""
+"""Runs a probe's comparisons in order, and chooses which failure to blame."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -38,7 +38,7 @@ def compare(
 
 
 def probe(
-    fed: sources.Fed,
+    fed: sources.Feed,
     backend: Backend,
     against: Any = None,
     layers: str | Iterable[str] = (),
@@ -78,7 +78,7 @@ def probe(
             notes.append("FP16 overflows: it holds nothing above 65,504")
             if is_fused_overflow(baseline, wrong.node):
                 notes.append("TensorRT may not overflow here, if it fuses this layer with its batch norm")
-            keep_fp32 = overflow.cure(baseline, model, wrong, engine.tolerance)
+            keep_fp32 = overflow.advise_keep_fp32(baseline, model, wrong, engine.tolerance)
             if keep_fp32 is None:
                 notes.append("keeping those layers in FP32 is not enough: use --precision fp32")
     if fault and fault[0].kind in ("engine", "untapped") and precision == "int8":

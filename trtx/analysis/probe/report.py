@@ -1,4 +1,4 @@
-"""What a probe found, as data, text and JSON."""
+"""Presents what a probe found, as data, text and JSON."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Comparison:
         return next((row for row in self.rows if row.failed), None)
 
     def __str__(self) -> str:
-        """Every row up to a few is shown; of more, the worst, or those round the first failure."""
+        """Shows the rows round the first failure, or else the worst row."""
         failure = self.first_failure
         if failure is None:
             worst = max(self.rows, key=lambda row: row.difference.relative)
@@ -65,7 +65,7 @@ class Report:
 
     @property
     def origin(self) -> Origin:
-        """The YAML line of the first divergence, then the lines that called it."""
+        """Gives the YAML line of the first divergence, then the lines that called it."""
         if self.fault is None:
             return ()
         row, layers = self.fault[1], self.model.graph.layers
@@ -142,7 +142,7 @@ def to_paste(effect: str, key: str, layers: Sequence[str]) -> list[str]:
 
 
 def _figures(record: Any) -> dict[str, Any]:
-    """JSON has no NaN or infinity."""
+    """Returns a record's fields, with None for NaN and infinity, which JSON lacks."""
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in asdict(record).items()

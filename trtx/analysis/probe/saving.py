@@ -1,4 +1,4 @@
-"""A report's tensors, pictures and page, as files."""
+"""Writes a report's tensors, pictures and page to files."""
 
 import logging
 from collections import defaultdict
@@ -28,7 +28,7 @@ def picture(report: Report, layer: str, side: int) -> bytes | None:
 
 
 def save(report: Report, folder: Path, suffix: str = ".npy", keep: Collection[Path] = ()) -> None:
-    """LAYER.npy or LAYER.tensor for each layer, and LAYER.png for those that are images. `keep` is spared."""
+    """Writes each layer's tensor, and a PNG of each feature map. It overwrites no file in `keep`."""
 
     def is_free(path: Path) -> bool:
         if taken := files.is_file(path) and any(map(path.samefile, keep)):
@@ -40,7 +40,8 @@ def save(report: Report, folder: Path, suffix: str = ".npy", keep: Collection[Pa
     for layer, tensor in report.tensors.items():
         if is_free(path := folder / archive.file_name(layer, suffix)):
             files.check_output(path, (), "tensor", "--save")
-            tensors[path] = tensor
+            as_bytes = tensor.dtype == np.bool_ and suffix == ".tensor"  # which has no booleans
+            tensors[path] = tensor.astype(np.uint8) if as_bytes else tensor
         if (drawn := picture(report, layer, 128)) and is_free(path := path.with_suffix(".png")):
             _check_picture(path)
             drawings[path] = drawn
@@ -51,7 +52,7 @@ def save(report: Report, folder: Path, suffix: str = ".npy", keep: Collection[Pa
 
 
 def _check_picture(path: Path) -> None:
-    """An earlier probe's picture has its tensor beside it, and a photograph of the same name has none."""
+    """Refuses to overwrite a photograph. An earlier probe's picture has its tensor beside it."""
     files.check_output(path, (), "picture", "--save")
     if files.is_file(path) and not any(files.is_file(path.with_suffix(x)) for x in tensorfile.SUFFIXES):
         cause = "is in the way, and is not a probe's picture"

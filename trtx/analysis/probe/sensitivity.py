@@ -1,4 +1,4 @@
-"""How much error each part of a network adds in INT8, and which parts to keep in FP16."""
+"""Measures how much error each part of a network adds in INT8, and which parts to keep in FP16."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def measure(
 
 
 def _setting(graph: Graph, convolutions: Sequence[Node], int8: Collection[str]) -> list[str]:
-    """The other convolutions, with a block's name in place of theirs wherever it means the same."""
+    """Lists the convolutions that are not in `int8`, by their block's name wherever that means the same."""
 
     def shortest(node: Node) -> str:
         inside = graph.within([node.block]) if node.block in graph.layers else []

@@ -1,4 +1,4 @@
-"""A source, and the model that is sized to take it."""
+"""Turns a probe's source into input tensors, and sizes the model to take them."""
 
 import os
 from collections.abc import Mapping
@@ -21,14 +21,14 @@ from trtx.tasks.image.preprocess import to_tensor
 
 
 @dataclass(frozen=True)
-class Fed:
+class Feed:
     model: Model
     inputs: dict[str, np.ndarray]
     placement: Placement | None = None  # of an image
 
 
-def feed(config_name: config.Source, source: Any, settings: Mapping[str, Any]) -> Fed:
-    """Tensors set the size and the batch, unless `settings` does."""
+def feed(config_name: config.Source, source: Any, settings: Mapping[str, Any]) -> Feed:
+    """Loads the model and its inputs. Tensors set the size and the batch, unless `settings` does."""
     given = {key: value for key, value in settings.items() if value is not None}
     bound = model.bound(config.load(config_name, given))
     if (
@@ -36,7 +36,7 @@ def feed(config_name: config.Source, source: Any, settings: Mapping[str, Any]) -
         and source.partition(":")[0] in ("noise", "fill")
         and not files.is_file(Path(source))
     ):
-        return Fed(bound, _generated(source, _shapes(bound)))
+        return Feed(bound, _generated(source, _shapes(bound)))
     where = source if isinstance(source, str | os.PathLike) else None
     tensors = _tensors(source)
     if tensors is None:
@@ -60,7 +60,7 @@ def feed(config_name: config.Source, source: Any, settings: Mapping[str, Any]) -
             )
         if not np.isfinite(inputs[name]).all():
             raise TrtxError(f"{name} holds NaN or infinity", "check what made the tensor", place=where)
-    return Fed(bound, inputs)
+    return Feed(bound, inputs)
 
 
 def _shapes(bound: Model) -> dict[str, tuple[int, ...]]:
@@ -81,7 +81,7 @@ def _generated(source: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, 
 
 
 def _tensors(source: Any) -> dict[str, np.ndarray] | None:
-    """None for an image. In memory, as for a predictor, an array of bytes is one."""
+    """Returns a source's tensors, or None for an image. As for a predictor, a uint8 array is an image."""
     if isinstance(source, str | os.PathLike):
         path = files.locate(os.fspath(source))
         return archive.read(path) if path.suffix.lower() in (*tensorfile.SUFFIXES, ".npz") else None
@@ -93,7 +93,7 @@ def _tensors(source: Any) -> dict[str, np.ndarray] | None:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A copy, safe from later in-place operations. FP16 stays FP16, since it sets the tolerance."""
+    """Copies a tensor, against later in-place operations. FP16 stays FP16, since it sets the tolerance."""
     if not isinstance(value, torch.Tensor):
         return np.array(value)
     dtype = torch.float16 if value.dtype == torch.float16 else torch.float32
@@ -112,7 +112,7 @@ def _by_input(tensors: Mapping[str, np.ndarray], names: list[str], where: object
     return {name: archive.as_float32(name, tensors[name]) for name in names}
 
 
-def _preprocessed(bound: Model, image: Any) -> Fed:
+def _preprocessed(bound: Model, image: Any) -> Feed:
     frame = as_frame(image)
     if not isinstance(frame, np.ndarray):
         raise TrtxError("a probe cannot read a CUDA array", "copy it to the host")
@@ -125,4 +125,4 @@ def _preprocessed(bound: Model, image: Any) -> Fed:
     preprocess = bound.config.settings.preprocess
     placement = place((frame.shape[0], frame.shape[1]), (shape[2], shape[3]), preprocess)
     tensor = to_tensor(frame, placement, preprocess, shape[1])
-    return Fed(bound, {name: np.repeat(tensor[None], shape[0], 0)}, placement)
+    return Feed(bound, {name: np.repeat(tensor[None], shape[0], 0)}, placement)

@@ -1,4 +1,4 @@
-"""The reference against the user's own model, which finds faults in the netdef and the weights."""
+"""Compares the reference with the user's own model, which finds faults in the netdef and the weights."""
 
 import os
 from collections import defaultdict
@@ -79,7 +79,7 @@ def _run_module(module: torch.nn.Module, graph: Graph, inputs: Mapping[str, np.n
 
 
 def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | None) -> Comparison:
-    """Adds to `upstream` what it passes over, and why."""
+    """Compares each of the user's tensors with its layer, and notes in `upstream` those that it skips."""
     graph, rows = baseline.graph, []
     for name, stored in upstream.tensors.items():
         if (node := node_named(graph, name)) is None:

@@ -1,4 +1,4 @@
-"""The PyTorch side of the tutorial's samples: it gives each its weights, and the results to expect."""
+"""Gives each of the tutorial's samples its weights and, from PyTorch, the results to expect."""
 
 from trtx.cli.samples.modules import MODULES
 from trtx.cli.samples.trial import TOLERANCE, differences, module, noise, save_weights

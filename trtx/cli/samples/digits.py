@@ -1,4 +1,4 @@
-"""Digits drawn as if by an unsteady hand, and a LeNet's training on them."""
+"""Draws digits that look handwritten, and trains a LeNet on them."""
 
 import cv2
 import numpy as np
@@ -25,7 +25,7 @@ _PATHS = (
 
 
 def draw(digit: int, random: np.random.Generator) -> np.ndarray:
-    """[SIDE, SIDE] bytes: a light digit on a dark ground."""
+    """Returns [SIDE, SIDE] bytes that show a light digit on a dark ground."""
     path = random.choice(_PATHS[digit].split("|"))
     points = np.array([[int(x), int(y)] for x, y in path.split()]) / 8 - 0.5
     points += random.normal(0, 0.035, points.shape)
@@ -38,7 +38,7 @@ def draw(digit: int, random: np.random.Generator) -> np.ndarray:
 
 
 def train(module: torch.nn.Module) -> None:
-    """Gradient descent, written out: importing torch.optim takes longer than this training does."""
+    """Runs SGD with momentum. It is written out, as importing torch.optim takes longer than training."""
     random, parameters = np.random.default_rng(0), list(module.parameters())
     for weight in (x for x in parameters if x.ndim > 1):
         torch.nn.init.kaiming_normal_(weight)

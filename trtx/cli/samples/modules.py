@@ -1,4 +1,4 @@
-"""Each sample of netdefs/samples as PyTorch would have it, smallest first."""
+"""Defines each sample of netdefs/samples as a PyTorch module, smallest first."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ Tensors = tuple[Tensor, ...]
 
 
 def named(**children: nn.Module) -> nn.Sequential:
-    """The children in turn. Their names are the netdef's keys."""
+    """Runs the children in turn. Their names are the netdef's keys."""
     return nn.Sequential(OrderedDict(children))
 
 

@@ -1,4 +1,4 @@
-"""A sample's seeded module and inputs, and how far an engine is from that module."""
+"""Makes a sample's seeded module and inputs, and compares an engine with that module."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +33,7 @@ def module(name: str) -> torch.nn.Module:
 
 
 def save_weights(made: torch.nn.Module, path: Path) -> None:
-    """The sidecar marks them as a sample's, and no others are overwritten."""
+    """Writes weights that the sidecar marks as a sample's. It overwrites no other weights."""
     if files.is_file(path) and not weights.read(path).facts.params.get("sample"):
         raise TrtxError("holds weights that no sample wrote", "choose another folder with -o", place=path)
     arrays = {name: tensor.numpy() for name, tensor in made.state_dict().items()}
@@ -49,7 +49,7 @@ def noise(manifest: Manifest) -> dict[str, np.ndarray]:
 def differences(
     made: torch.nn.Module, predictor: Predictor, inputs: Mapping[str, np.ndarray]
 ) -> dict[str, tuple[tuple[int, ...], float]]:
-    """Each output's shape, and its greatest distance from PyTorch's: infinite if their shapes differ."""
+    """Returns each output's shape and largest error against PyTorch, which is infinite if shapes differ."""
     with torch.no_grad():
         result = made(*map(torch.from_numpy, inputs.values()))
     expected = [x.numpy() for x in (result if isinstance(result, tuple) else [result])]

@@ -1,14 +1,14 @@
-"""INT8 scales: measuring them on images, and keeping them in a file."""
+"""Measures INT8 scales on images, and keeps them in a file."""
 
 from trtx.compiler.calibration.calibrating import (
     calibrate,
     default_path,
     images_of,
     is_stored,
-    one_at_a_time,
     scales,
     source,
     tensors,
+    with_batch_of_one,
 )
 from trtx.compiler.calibration.stored import Calibration
 
@@ -18,8 +18,8 @@ __all__ = [
     "default_path",
     "images_of",
     "is_stored",
-    "one_at_a_time",
     "scales",
     "source",
     "tensors",
+    "with_batch_of_one",
 ]

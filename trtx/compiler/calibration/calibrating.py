@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 def scales(bound: Model) -> dict[str, TensorScale]:
-    """By layer, from the config's `calibration`: a file, or images, whose scales are kept for next time."""
-    single = one_at_a_time(bound)
+    """Returns each layer's scale, from the config's calibration file or images. New scales are saved."""
+    single = with_batch_of_one(bound)
     path = source(single) or default_path(single)
     if bound.config.settings.calibration is None and not files.is_file(path):
         raise TrtxError(
@@ -46,7 +46,7 @@ def source(bound: Model) -> Path | None:
 
 
 def is_stored(path: Path) -> bool:
-    """Whether it names a file of scales, and not images."""
+    """Tells whether a path names a file of scales, and not images."""
     return path.suffix.lower() == ".json" or (files.is_file(path) and not finding.is_image(path))
 
 
@@ -61,8 +61,8 @@ def images_of(folder: str | Path) -> list[Path]:
     return paths
 
 
-def one_at_a_time(bound: Model) -> Model:
-    """The model with a batch of 1, at its usual size."""
+def with_batch_of_one(bound: Model) -> Model:
+    """Returns the model with a batch of 1, at its profile's opt size."""
     config, shape = bound.config, bound.graph.inputs[0].shape
     if len(bound.graph.inputs) > 1 or not dims.is_image(shape):
         raise TrtxError(
@@ -111,7 +111,7 @@ def calibrate(single: Model, images: Sequence[Path], output: Path | None = None)
 
 
 def tensors(single: Model, images: Sequence[Path], doing: str) -> Iterator[dict[str, np.ndarray]]:
-    """Each image as the network's input. One that is broken is logged and left out."""
+    """Yields each image as the network's input. One that is broken is logged and left out."""
     image, preprocess = single.graph.inputs[0], single.config.settings.preprocess
     _, channels, height, width = dims.evaluate(image.shape, {})
     readable = False
@@ -142,10 +142,11 @@ def _matching(single: Model, path: Path) -> Calibration:
 
 
 def _observed(graph: Graph) -> list[str]:
-    """Every map that could be quantised, so that other exemptions or tuning need no new calibration."""
+    """Lists every tensor that could be quantised, so that other options need no new calibration."""
     fused = ops.Scale | ops.Activation
     read = {name for node in graph.nodes if not isinstance(node.op, fused) for name in node.inputs}
-    return [node.name for node in graph.nodes if len(node.shape) == 4 and node.name in read]
+    maps = (node for node in graph.nodes if node.type == "float" and len(node.shape) == 4)
+    return [node.name for node in maps if node.name in read]
 
 
 def _convolved(graph: Graph) -> set[str]:
@@ -171,7 +172,7 @@ def _observe(single: Model, images: Sequence[Path]) -> tuple[dict[str, Histogram
 
 
 def _digest(images: Sequence[Path]) -> str:
-    """Of the images' bytes, whatever their names."""
+    """Hashes the images' bytes, whatever their names."""
     digests = []
     for path in images:
         with suppress(TrtxError), files.reading(path) as file:  # `tensors` reports it

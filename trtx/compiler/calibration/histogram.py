@@ -1,4 +1,4 @@
-"""The magnitudes that one tensor takes, and the three ways to choose where INT8 clips them."""
+"""Counts the magnitudes that one tensor takes, and chooses where INT8 clips them."""
 
 import math
 
@@ -10,7 +10,7 @@ PERCENTILE = 99.999
 
 
 class Histogram:
-    """Equal bins from 0 to a power of two. Growing it joins whole bins, so the order of data is no matter."""
+    """Counts in equal bins from 0 to a power of two. It grows by merging bins, so order does not matter."""
 
     def __init__(self) -> None:
         self.counts = np.zeros(BINS, np.int64)
@@ -20,11 +20,11 @@ class Histogram:
 
     @property
     def means(self) -> np.ndarray:
-        """Of each channel."""
+        """Gives each channel's mean."""
         return self._sums / self._batches
 
     def add(self, values: np.ndarray) -> None:
-        """The values are finite, and [batch, channels, height, width]."""
+        """Counts finite values of shape [batch, channels, height, width]."""
         self._sums, self._batches = self._sums + values.mean((0, 2, 3)), self._batches + 1
         magnitudes = np.abs(values, dtype=np.float32).ravel()
         self.peak = max(self.peak, float(magnitudes.max()))
@@ -39,13 +39,13 @@ class Histogram:
         return self._edge(int(np.searchsorted(below, below[-1] * percent / 100)) + 1)
 
     def entropy(self) -> float:
-        """The limit at which the quantised distribution is nearest the clipped one, by KL divergence."""
+        """Returns the limit that minimises the KL divergence of the clipped and quantised distributions."""
         counts = np.trim_zeros(self.counts, "b").astype(np.float64)
         # Zeros are exact at any scale, and ReLU's heap of them would outweigh all else.
         counts[0] = counts[1] if len(counts) > 1 else 0
         # Clipping over a thousandth never pays, though a spike such as the padding's can make it seem to.
-        least = max(LEVELS, int(np.searchsorted(np.cumsum(counts), counts.sum() * 0.999)) + 1)
-        candidates = range(len(counts), least - 1, -16)
+        fewest = max(LEVELS, int(np.searchsorted(np.cumsum(counts), counts.sum() * 0.999)) + 1)
+        candidates = range(len(counts), fewest - 1, -16)
         return self._edge(min(candidates, key=lambda bins: _divergence(counts, bins), default=len(counts)))
 
     def _edge(self, bins: int) -> float:

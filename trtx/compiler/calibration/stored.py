@@ -1,4 +1,4 @@
-"""The calibration file: each tensor's scales, and the model that they were measured on."""
+"""Reads and writes the calibration file: each tensor's scales, and the model they were measured on."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Scale = Annotated[float, Field(ge=0)]
 
 
 class Scales(Record):
-    """The value of one INT8 step, by each method."""
+    """Holds the value of one INT8 step, by each method."""
 
     entropy: Scale
     percentile: Scale
@@ -35,7 +35,7 @@ class Scales(Record):
 
 
 class Subject(Record):
-    """All that the scales depend on, but for the images."""
+    """Identifies all that the scales depend on, apart from the images."""
 
     weights: str
     size: tuple[int, ...]
@@ -44,7 +44,7 @@ class Subject(Record):
 
     @staticmethod
     def of(model: Model) -> Subject:
-        """`model` has a batch of 1, so that one file serves every batch."""
+        """Identifies a model, which must have a batch of 1 so that one file serves every batch."""
         network = hashlib.sha256()
         for node in model.graph.nodes:
             if isinstance(node.op, YoloDecode):  # no scale depends on it
