@@ -15,7 +15,8 @@ from trtx.analysis.bench import measure
 from trtx.formats.manifest import read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.batching import Future, Queue
-from trtx.tasks.results import Detections, Result
+from trtx.tasks.detect import Detections
+from trtx.tasks.results import Result
 
 SAMPLED = 97  # one result in this many is compared with that frame's own, run alone
 

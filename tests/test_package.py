@@ -49,7 +49,7 @@ def test_the_wheel_holds_the_package_and_its_data(wheel):
         "trtx/configs/yolov5s.yaml",
         "trtx/netdefs/blocks/yolo.yaml",
         "trtx/nvidia/plugins/yolo_layer.cu",
-        "trtx/runtime/gpu/nms.cu",
+        "trtx/tasks/kernels/nms.cu",
     }
 
 

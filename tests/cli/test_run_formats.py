@@ -9,11 +9,12 @@ from PIL import Image, ImageFont
 from pycocotools.coco import COCO
 
 from tests import models, videos
+from trtx import tasks
 from trtx.formats import tensorfile
 from trtx.tasks import masks
 from trtx.tasks.formats import coco_records, yolo_lines
 from trtx.tasks.image.placement import unmoved
-from trtx.tasks.results import Detections
+from trtx.tasks.segment import Instances
 
 
 @pytest.fixture
@@ -79,7 +80,8 @@ def test_only_objects_in_images_are_written(trtx, photos):
 def detections(task, box, extras=(), point_size=0, prototypes=None):
     rows = np.float32([[*box, 0.5, 2, *extras]])
     found = None if prototypes is None else masks.decode(rows, prototypes, unmoved((50, 100)))
-    return Detections(rows, SimpleNamespace(task=task, labels=None, point_size=point_size), found)
+    info = SimpleNamespace(task=task, labels=None, point_size=point_size)
+    return Instances(rows, info, found) if found else tasks.named(task).result(rows, info)
 
 
 def test_a_mask_in_two_parts():

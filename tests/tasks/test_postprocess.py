@@ -4,7 +4,7 @@ import torch
 from torchvision.ops import batched_nms
 
 from trtx.formats.manifest import Postprocess
-from trtx.tasks.postprocess import suppress
+from trtx.tasks.nms import suppress
 
 
 @pytest.mark.parametrize("iou", [0, 0.45, 0.7, 1])

@@ -19,7 +19,7 @@ from trtx.formats import catalog
 from trtx.formats.manifest import Postprocess
 from trtx.graph import BATCH
 from trtx.graph.dims import symbol
-from trtx.tasks import postprocess
+from trtx.tasks import nms
 from trtx.tasks.image import placement, preprocess
 
 CONFIGS = [name for name in catalog.shipped("config") if name.startswith("yolo")]
@@ -161,6 +161,6 @@ def test_rotated_nms_keeps_what_upstream_keeps(iou, upstream):  # noqa: F811
     rows = np.column_stack(
         [centres - sizes / 2, centres + sizes / 2, scores.max(1), scores.argmax(1), angles]
     )
-    kept = postprocess.suppress(rows.astype(np.float32), Postprocess(iou=iou), turned=True)
+    kept = nms.suppress(rows.astype(np.float32), Postprocess(iou=iou), rotated=True)
     assert 10 < len(expected) <= 300
     np.testing.assert_array_equal(kept[:, 4:], expected[:, 4:])

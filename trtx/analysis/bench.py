@@ -49,10 +49,10 @@ def on_host(work: Callable[[], object]) -> Timer:
 
 
 def latency(timer: Timer, runs: int) -> Latency:
-    def sample(count: int, seconds: float, least: int) -> list[float]:
+    def sample(count: int, seconds: float, min_count: int) -> list[float]:
         times: list[float] = []
         deadline = time.monotonic() + seconds
-        while len(times) < count and (len(times) < least or time.monotonic() < deadline):
+        while len(times) < count and (len(times) < min_count or time.monotonic() < deadline):
             times.append(timer())
         return times
 
@@ -66,8 +66,8 @@ def measure(engine: Engine, frame: np.ndarray, batch: int | None, runs: int, dev
     manifest = engine.manifest
     free_before = _free_memory(engine, device)
     predictor = load(engine, device=device)
-    usual = {name: shapes.opt for name, shapes in manifest.profiles[0].items()}
-    shapes = {name: (batch or shape[0], *shape[1:]) for name, shape in usual.items()}
+    opt = {name: shapes.opt for name, shapes in manifest.profiles[0].items()}
+    shapes = {name: (batch or shape[0], *shape[1:]) for name, shape in opt.items()}
     batch = shapes[manifest.inputs[0].name][0]
     manifest.profile_for(shapes)
     if manifest.task is None:

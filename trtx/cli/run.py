@@ -9,7 +9,6 @@ from functools import partial
 from os.path import realpath
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
 from trtx.cli.signals import uninterrupted
@@ -18,7 +17,7 @@ from trtx.formats.manifest import Manifest, read_engine
 from trtx.runtime.predictor import load
 from trtx.serve import cluster, sources, streaming
 from trtx.serve.writers import Coco, Pictures, Writer, YoloText
-from trtx.tasks.results import Classes, Outputs, Result
+from trtx.tasks.results import describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -125,22 +124,3 @@ class _Printer:
             else:
                 self._print(describe(f"{name}, frame {moment.index}" if moment else name, result))
         self._file.flush()  # a program may be reading a live source's results through a pipe
-
-
-def describe(source: object, result: Result) -> str:
-    if isinstance(result, Outputs):
-        rows = [
-            f"{name} {list(x.shape)}: {np.array2string(x.ravel(), threshold=12)}"
-            for name, x in result.outputs.items()
-        ]
-    else:
-        width = max(map(len, result.labels), default=0)
-        rows = [
-            f"{label:{width}}  {score:.3f}" for label, score in zip(result.labels, result.scores, strict=True)
-        ]
-        if not isinstance(result, Classes):
-            corners = ("".join(f"{side:8.1f}" for side in box) for box in result.boxes)
-            rows = [row + box for row, box in zip(rows, corners, strict=True)]
-            if result.angles is not None:
-                rows = [f"{row}{angle:8.3f} rad" for row, angle in zip(rows, result.angles, strict=True)]
-    return "\n  ".join([f"{source}:", *(rows or ["nothing found"])])

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from trtx.compiler import config, model
+from trtx.compiler import config, describing, model
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
@@ -94,9 +94,10 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
         channels_last = {node.name for node in graph.inputs if recipe.is_channels_last(node)}
         types = {output.name: output.dtype for output in recipe.outputs}
         layers = [_layer(step.name, step.method, _sources(step), step.node) for step in recipe.steps]
-    described = manifest.Manifest(
-        model=bound.config.name,
-        plan_sha256=manifest.digest(plan),
+    return describing.engine(
+        plan,
+        bound.config,
+        bound,
         tensorrt=backend.target,
         precision=backend.precision(bound),
         inputs=tuple(_input(node, node.name in channels_last) for node in graph.inputs),
@@ -107,15 +108,8 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
         profiles=bound.ranges,
         size_step=bound.size_step,
         plugins=used,
-        task=bound.task,
-        classes=bound.classes,
-        point_size=bound.point_size,
-        labels=bound.labels,
-        preprocess=settings.preprocess,
-        postprocess=settings.postprocess,
         layers=tuple(layers),
     )
-    return Engine(plan, described)
 
 
 def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:

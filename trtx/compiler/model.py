@@ -3,48 +3,43 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from trtx import netdef, weights
+from trtx import netdef, tasks, weights
+from trtx.compiler import describing
 from trtx.compiler.config import Config, nearest_key
 from trtx.errors import TrtxError, suggest
 from trtx.formats import files
-from trtx.formats.manifest import Range, Task
+from trtx.formats.manifest import Range
 from trtx.formats.yamlfile import Document
 from trtx.graph import BATCH, Graph, dims
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.graph.yolo import YoloDecode
 from trtx.netdef import editing
 
-log = logging.getLogger(__name__)
-
-Profile = tuple[
-    dict[str, int], dict[str, int], dict[str, int]
-]  # the symbols' least, usual and greatest values
+# The symbols' min, opt and max values.
+Profile = tuple[dict[str, int], dict[str, int], dict[str, int]]
 
 
 @dataclass(frozen=True)
 class Model:
     config: Config
     graph: Graph
-    task: Task | None
+    task: str | None
     labels: tuple[str, ...] | None
     weights_digest: str | None
 
     @property
     def classes(self) -> int | None:
-        count = _class_count(self.graph, self.task)
-        return len(self.labels) if count is None and self.task == "detect" and self.labels else count
+        return describing.class_count(tasks.named(self.task), _head(self.graph), self.labels)
 
     @property
     def point_size(self) -> int:
-        op = self.graph[next(iter(self.graph.outputs))].op
-        return op.keypoints[1] if isinstance(op, YoloDecode) and op.keypoints else 0
+        return _head(self.graph).point_size
 
     @property
     def profiles(self) -> list[Profile]:
@@ -59,8 +54,8 @@ class Model:
     @property
     def ranges(self) -> tuple[dict[str, Range], ...]:
         def shapes(shape: dims.Shape, profile: tuple[dict[str, int], ...]) -> Range:
-            least, usual, greatest = (dims.evaluate(shape, symbols) for symbols in profile)
-            return Range(min=least, opt=usual, max=greatest)
+            low, opt, high = (dims.evaluate(shape, symbols) for symbols in profile)
+            return Range(min=low, opt=opt, max=high)
 
         return tuple(
             {node.name: shapes(node.shape, profile) for node in self.graph.inputs}
@@ -105,18 +100,20 @@ def _model(config: Config, graph: Graph, labels: tuple[str, ...] | None, digest:
         graph = graph.pruned()
     _check_fit(config, graph)
     task = _task(config, graph) if whole or "task" in config.overridden else None
-    return Model(config, graph, task, _labels(config, graph, task, labels), digest)
+    stated = config.read_labels("labels")
+    labels = describing.choose_labels(config, tasks.named(task), _head(graph), stated, labels)
+    return Model(config, graph, task, labels, digest)
 
 
 def _profiles(config: Config, graph: Graph) -> list[Profile]:
     shape = graph.inputs[0].shape
     profiles = []
     for shapes in config.shapes:
-        least, usual, greatest = (
+        low, opt, high = (
             {"batch": batch} | (dims.solve(shape[-2:], shapes.size[index]) if shapes.size else {})
             for index, batch in enumerate(shapes.batch)
         )
-        profiles.append((least, usual, greatest))
+        profiles.append((low, opt, high))
     return profiles
 
 
@@ -139,12 +136,12 @@ def _definition(config: Config) -> netdef.Netdef:
 def _check_fit(config: Config, graph: Graph) -> None:
     """The settings that can be judged only once the shapes are known."""
     settings = config.settings
-    for node, (least, _, greatest) in itertools.product(graph.nodes, _profiles(config, graph)):
-        if min(shape := dims.evaluate(node.shape, least), default=1) < 1:
+    for node, (low, _, high) in itertools.product(graph.nodes, _profiles(config, graph)):
+        if min(shape := dims.evaluate(node.shape, low), default=1) < 1:
             raise TrtxError(
                 f"{node.name} would be {dims.show(shape)}", "raise the least size", place=config.place("size")
             )
-        if math.prod(shape := dims.evaluate(node.shape, greatest)) > MAX_ELEMENTS:
+        if math.prod(shape := dims.evaluate(node.shape, high)) > MAX_ELEMENTS:
             raise TrtxError(
                 f"{node.name} would be {dims.show(shape)}, past the limit of {MAX_ELEMENTS:,} values",
                 "lower the batch or the size",
@@ -171,59 +168,22 @@ def _request(config: Config, definition: netdef.Netdef) -> netdef.Request:
     return request
 
 
-def _task(config: Config, graph: Graph) -> Task | None:
-    first, *others = map(graph.__getitem__, graph.outputs)
-    head = first.op if isinstance(first.op, YoloDecode) else None
-    task = config.settings.task or (head.task if head else None)
-    if task == "classify" and (len(first.shape) < 2 or dims.volume(first.shape[2:]) != 1):
-        needed = "a first output of [batch,classes]"
-    elif task == "detect" and (len(first.shape) != 3 or first.shape[2] != 6):
-        needed = "a first output of [batch,candidates,6], as yolo_layer gives"
-    elif task in ("segment", "pose", "obb") and (head is None or head.task != task):
-        needed = "a first output from a yolo_layer with masks, keypoints or an angle to match"
-    elif (
-        task == "segment"
-        and head
-        and [(len(x.shape), x.shape[1:2]) for x in others[:1]] != [(4, (head.masks,))]
-    ):
-        needed = f"a second output of [batch,{head.masks},height,width], the masks' prototypes"
-    else:
-        return task
-    raise TrtxError(
-        f"task {task} needs {needed}, and {first.name} is {dims.show(first.shape)}",
-        "change the task, or leave it out",
-        place=config.place("task"),
-    )
+def _decoder(graph: Graph) -> YoloDecode | None:
+    op = graph[next(iter(graph.outputs))].op
+    return op if isinstance(op, YoloDecode) else None
 
 
-def _class_count(graph: Graph, task: Task | None) -> int | None:
-    first = graph[next(iter(graph.outputs))]
-    if isinstance(first.op, YoloDecode):
-        return first.op.classes
-    return dims.fixed(first.shape[1], "the class count") if task == "classify" else None
+def _head(graph: Graph) -> tasks.Head:
+    shapes = [graph[name].shape for name in graph.outputs]
+    if decoder := _decoder(graph):
+        return tasks.Head(shapes, decoder.classes, decoder.masks, decoder.keypoints, decoder.angle)
+    return tasks.Head(shapes)
 
 
-def _labels(
-    config: Config, graph: Graph, task: Task | None, from_weights: tuple[str, ...] | None
-) -> tuple[str, ...] | None:
-    """The config's `labels`, else the checkpoint's, else its `default_labels` if they are as many.
-
-    A detector that decodes its own boxes does not show how many classes it has, so any number will do.
-    """
-    count = _class_count(graph, task)
-    stated, default = config.read_labels("labels"), config.read_labels("default_labels")
-    if stated is not None:
-        if count is not None and len(stated) != count:
-            raise TrtxError(
-                f"there are {len(stated)} labels for {count} classes",
-                "give one name for each class, in order",
-                place=config.place("labels"),
-            )
-        return stated
-    uncounted = count is None and task == "detect"
-    if from_weights and (uncounted or len(from_weights) == count):
-        return from_weights
-    if default and (uncounted or len(default) == count):
-        log.debug("the weights name no classes, so the config's default labels are used")
-        return default
-    return None
+def _task(config: Config, graph: Graph) -> str | None:
+    """Returns the config's task, or else that of the yolo_layer, once it has checked the outputs."""
+    first, decoder = graph[next(iter(graph.outputs))], _decoder(graph)
+    task = config.settings.task or (tasks.of_decoder(decoder) if decoder else None)
+    with describing.fitting(config, task, first.name, first.shape):
+        tasks.named(task).check(_head(graph))
+    return task

@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -41,11 +42,24 @@ def _one_or_three(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def _tasks() -> ModuleType:
+    """Returns `trtx.tasks`, whose table gives a stored task name its meaning. It imports this module."""
+    from trtx import tasks
+
+    return tasks
+
+
+def _known_task(name: str) -> str:
+    if name not in _tasks().TASKS:
+        raise ValueError(f"choose from {', '.join(_tasks().TASKS)}")
+    return name
+
+
 PerChannel = AfterValidator(_one_or_three)
 AnyCase = BeforeValidator(_lower_case)
 OneOrMore = BeforeValidator(_listed)
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Task = Annotated[Literal["detect", "segment", "pose", "obb", "classify"], AnyCase]
+TaskName = Annotated[str, AnyCase, AfterValidator(_known_task)]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], AnyCase]
 
 
@@ -142,12 +156,11 @@ class Buffer(Record):
 
     @property
     def width(self) -> int:
-        return self.columns("segment" if self.family == "yolov5" else "obb").stop
+        return 6 + self.MASKS + (0 if self.family == "yolov5" else 3 * self.points + 1)
 
     def columns(self, task: str) -> slice:
-        points, angle = 6 + self.MASKS, 6 + self.MASKS + 3 * self.points
-        spans = {"segment": (6, points), "pose": (points, angle), "obb": (angle, angle + 1)}
-        return slice(*spans.get(task, (6, 6)))
+        """Returns where a record keeps the values of this task."""
+        return _tasks().named(task).record_columns(self)
 
 
 class Target(Record):
@@ -183,7 +196,7 @@ class Manifest(Record):
     size_step: int = Field(default=1, ge=1)  # what a height or width chosen at run time must be a multiple of
     plugins: tuple[Plugin, ...] = ()
     tensorrtx: Buffer | None = None  # what the first output is, with `layout: tensorrtx`
-    task: Task | None = None
+    task: TaskName | None = None
     classes: int | None = None  # how many
     point_size: int = Field(default=0, ge=0, le=3)  # a keypoint is (x, y) or (x, y, score)
     labels: tuple[str, ...] | None = None
@@ -205,7 +218,7 @@ class Manifest(Record):
     @property
     def marked(self) -> tuple[Tensor, ...]:
         """The outputs that the task has no use for, and that results carry as they are."""
-        return self.outputs[0 if self.task is None else 2 if self.task == "segment" else 1 :]
+        return self.outputs[_tasks().named(self.task).outputs :]
 
     @property
     def image(self) -> Range:

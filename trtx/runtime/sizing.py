@@ -12,7 +12,7 @@ class Sizing:
         self._ranges = [profile[manifest.inputs[0].name] for profile in manifest.profiles]
         self._manifest = manifest
         self._largest = max(self._ranges, key=lambda shapes: shapes.max[2] * shapes.max[3])
-        self.usual: Size = (manifest.image.opt[2], manifest.image.opt[3])
+        self.opt: Size = (manifest.image.opt[2], manifest.image.opt[3])
         # These are asked for every frame.
         self.place = lru_cache(256)(self._place)
         self.capacity = lru_cache(256)(self._capacity)
@@ -26,7 +26,7 @@ class Sizing:
         """A letterboxed frame is scaled to fit the largest size, and padded to the least that holds it."""
         preprocess, step = self._manifest.preprocess, self._manifest.size_step
         if not preprocess.resize.startswith("letterbox"):
-            return place(frame, self.usual, preprocess)
+            return place(frame, self.opt, preprocess)
         largest = self._largest.max[2], self._largest.max[3]
         height, width = (-(-side // step) * step for side in place(frame, largest, preprocess).size)
         sizes = [

@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.formats.categories import match
@@ -22,10 +23,10 @@ from trtx.formats.coco import read_annotations
 from trtx.formats.manifest import Manifest
 from trtx.serve import sources
 from trtx.serve.streaming import Outcome
+from trtx.tasks.detect import Detections
 from trtx.tasks.drawing import annotate
 from trtx.tasks.formats import coco_records, yolo_lines
 from trtx.tasks.image.fonts import Fonts
-from trtx.tasks.results import Detections
 
 if TYPE_CHECKING:
     from trtx.serve.video import Recording
@@ -107,7 +108,7 @@ class _Labels:
     needs_frames = False
 
     def __init__(self, flag: str, manifest: Manifest, found: Sequence[sources.Source]) -> None:
-        if manifest.task in (None, "classify"):
+        if not tasks.named(manifest.task).finds_objects:
             raise TrtxError(f"{flag} writes objects, and {manifest.model} finds none", "use --json")
         if raw := next(filter(sources.is_raw, found), None):
             raise TrtxError(f"is a tensor, and {flag} describes images", "use --json", place=raw)

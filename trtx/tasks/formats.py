@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from pycocotools import mask as run_lengths
 
-from trtx.tasks.results import Detections
+from trtx.tasks.detect import Detections
 
 _SEEN = 0.5  # a keypoint that scores more is visible
 
 
 def coco_records(found: Detections) -> list[dict[str, Any]]:
-    """Each object's record, but for its ids. A turned box is a polygon, and `bbox` is its upright bounds."""
+    """Each object's record, but for its ids. A rotated box is a polygon, and `bbox` is its upright bounds."""
     records = []
     for entry, corners in zip(found.to_json()["detections"], found.corners.astype(float), strict=True):
         box = np.concatenate([corners.min(0), np.ptp(corners, axis=0)])

@@ -1,11 +1,20 @@
-"""Instance masks, each kept as the bits inside its box. runtime/masks.cu computes the same."""
+"""Instance masks, each kept as the bits inside its box, and the launch of masks.cu, which equals them."""
 
+from __future__ import annotations
+
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtx.tasks.image.placement import Placement, Size
+from trtx.tasks.kernels import BLOCK, source
+from trtx.tasks.nms import Suppression
+
+if TYPE_CHECKING:
+    from trtx.nvidia.cuda import Driver, Stream
 
 
 def regions(boxes: np.ndarray) -> np.ndarray:
@@ -59,3 +68,40 @@ def decode(rows: np.ndarray, prototypes: np.ndarray, placement: Placement) -> Ma
         inside = lines[above] * (1 - down[:, None]) + lines[below] * down[:, None] > 0
         packed.append(np.packbits(np.pad(inside, [(0, 0), (0, -width % 32)]), 1, "little").ravel())
     return Masks(placement.frame, np.concatenate(packed).view(np.uint32))
+
+
+class Masking:
+    """Computes the masks of the objects that `suppression` keeps, from the prototypes at `pointer`."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        shape: tuple[int, ...],
+        pointer: int,
+        suppression: Suppression,
+        network: tuple[int, ...],
+    ) -> None:
+        self._batch, _, rows, columns = shape
+        self._driver, self._kernel = driver, driver.kernel(source("masks.cu"), "masks")
+        self._inputs = (suppression.kept.pointer, pointer)
+        self._sizes = (
+            suppression.width,
+            suppression.max_objects,
+            rows,
+            columns,
+            rows / network[0],
+            columns / network[1],
+        )
+        self.grow(1 << 17)
+
+    def grow(self, words: int) -> None:
+        """Makes room for at least this many words of masks in each frame."""
+        self.capacity = 1 << (words - 1).bit_length()
+        self._pinned = self._driver.pin(self._batch * self.capacity * 4)
+        self.words = self._pinned.array.view(np.uint32).reshape(self._batch, -1)
+
+    def enqueue(self, frames: int, stream: Stream) -> None:
+        call = struct.pack(
+            "<4Qq4i2f", frames, *self._inputs, self._pinned.pointer, self.capacity, *self._sizes
+        )
+        self._driver.launch(self._kernel, (max(16, 1024 // self._batch), self._batch), BLOCK, call, stream)

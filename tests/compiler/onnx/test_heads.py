@@ -4,7 +4,7 @@ import pytest
 import trtx
 from tests.compiler.onnx.models import classifier, detector, evaluate, for_rtx, model, noise, onnx, prepared
 from trtx import TrtxError
-from trtx.tasks.postprocess import suppress
+from trtx.tasks.nms import suppress
 
 NAMES = {0: "cat", 1: "dog", 2: "owl"}
 CASES = {
@@ -69,8 +69,8 @@ def test_masks_take_their_columns_from_the_second_output():
     source = detector("yolov8", 4 + 2 + 3)
     source.graph.node.append(onnx.helper.make_node("Relu", ["images"], ["output1"]))
     source.graph.output.append(onnx.helper.make_tensor_value_info("output1", onnx.TensorProto.FLOAT, None))
-    edited, _, meaning = prepared(source, task="segment")
-    assert meaning.classes == 2
+    edited, _, export = prepared(source, task="segment")
+    assert export.classes == 2
     assert evaluate(edited.proto, {"images": noise(1, 3, 8, 8)})["output0"].shape == (1, 64, 9)
 
 
@@ -82,8 +82,8 @@ def test_the_labels_tell_the_layout_when_classes_outnumber_candidates():
 
 def test_finished_boxes_are_left_as_they_are():
     inputs, source = {"images": noise(1, 3, 8, 8)}, detector("yolov5", 6, end2end=True, names=NAMES)
-    edited, _, meaning = prepared(source, task="detect")
-    assert meaning.classes == 3
+    edited, _, export = prepared(source, task="detect")
+    assert export.classes == 3
     assert (evaluate(edited.proto, inputs)["output0"] == evaluate(source, inputs)["output0"]).all()
     assert prepared(detector("yolov5", 6), task="detect", onnx_head="yolov5")[2].classes == 1
 
@@ -108,7 +108,7 @@ def test_a_classifier_takes_default_labels_only_if_they_fit():
         (detector("yolov8", 7, "4,16"), {"task": "detect", "size": "16x4"}, "grids are built in"),
         (detector("yolov8", 7), {"task": "pose"}, "kpt_shape"),
         (detector("yolov8", 7), {"task": "segment"}, "a second output"),
-        (detector("yolov8", 7), {"task": "classify"}, r"needs \[batch,classes\]"),
+        (detector("yolov8", 7), {"task": "classify"}, r"needs a first output of \[batch,classes\]"),
         (detector("yolov8", 7), {"onnx_head": "yolov8"}, "needs a task"),
         (model("(float[1,4] x) => (float[1,4] y) { y = Relu(x) }"), {"task": "detect"}, r"y is \[1,4\]"),
     ],

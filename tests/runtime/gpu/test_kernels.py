@@ -16,7 +16,7 @@ from trtx.tasks import masks
 from trtx.tasks.image.frames import DeviceFrame
 from trtx.tasks.image.placement import place
 from trtx.tasks.image.preprocess import to_tensor
-from trtx.tasks.postprocess import suppress, to_frame
+from trtx.tasks.nms import Suppression, suppress, to_frame
 
 NETWORK = (64, 96)
 PLACEMENT = place((148, 150), NETWORK, Preprocess())
@@ -79,16 +79,14 @@ def crowd(count, classes, seed, extras=0):
     return np.hstack([*columns, random.normal(0, 1, (count, extras))]).astype(np.float32)
 
 
-def suppressed(driver, candidates, settings, runs=1, prototypes=None, **meaning):
+def suppressed(driver, candidates, settings, runs=1, prototypes=None, **options):
     """For each run, each image's rows; with prototypes, its masks' words."""
     stream, staging = staged(driver, len(candidates), Preprocess())
     for one in settings:
         staging.reserve(DeviceFrame(0, PLACEMENT.frame, (0, 0, 0), None, None), PLACEMENT, one)()
     with driver.current():
         memory = driver.allocate(candidates.nbytes)
-        nms = kernels.Suppression(
-            driver, candidates.shape, memory.pointer, settings[0].max_objects, **meaning
-        )
+        nms = Suppression(driver, candidates.shape, memory.pointer, settings[0].max_objects, **options)
         driver.upload(memory.pointer, candidates, stream)
         staging.upload(len(candidates))
         results = []
@@ -100,7 +98,7 @@ def suppressed(driver, candidates, settings, runs=1, prototypes=None, **meaning)
             return results
         uploaded = driver.allocate(prototypes.nbytes)
         driver.upload(uploaded.pointer, prototypes, stream)
-        masking = kernels.Masking(driver, prototypes.shape, uploaded.pointer, nms, NETWORK)
+        masking = masks.Masking(driver, prototypes.shape, uploaded.pointer, nms, NETWORK)
         masking.enqueue(staging.frames, stream)
         driver.synchronize(stream)
     return results[0], masking.words
@@ -163,13 +161,13 @@ def test_nms_equals_numpy(driver, count, max_objects):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("extras", "point_size", "turned"), [(51, 3, False), (10, 2, False), (1, 0, True)])
-def test_nms_carries_keypoints_and_turned_boxes(driver, extras, point_size, turned):
+@pytest.mark.parametrize(("extras", "point_size", "rotated"), [(51, 3, False), (10, 2, False), (1, 0, True)])
+def test_nms_carries_keypoints_and_rotated_boxes(driver, extras, point_size, rotated):
     candidates = np.stack([crowd(700, 3, seed, extras) for seed in range(2)])
-    candidates[..., 6:] *= 1 if turned else 50
-    (results,) = suppressed(driver, candidates, [Postprocess()] * 2, point_size=point_size, turned=turned)
+    candidates[..., 6:] *= 1 if rotated else 50
+    (results,) = suppressed(driver, candidates, [Postprocess()] * 2, point_size=point_size, rotated=rotated)
     for actual, rows in zip(results, candidates, strict=True):
-        expected = to_frame(suppress(rows, Postprocess(), turned), PLACEMENT, point_size, turned)
+        expected = to_frame(suppress(rows, Postprocess(), rotated), PLACEMENT, point_size, rotated)
         assert 20 < len(expected) < (rows[:, 4] > 0.25).sum()
         np.testing.assert_array_equal(actual, expected)
 
@@ -205,7 +203,7 @@ def test_clean_under_compute_sanitizer(tool):
     if sanitizer is None:
         pytest.skip("compute-sanitizer is not installed")
     files = [__file__, Path(__file__).parents[2] / "nvidia/plugins/test_yolo_layer.py"]
-    chosen = "bindings and not 3000" if tool == "memcheck" else "bindings and nms and (700 or turned)"
+    chosen = "bindings and not 3000" if tool == "memcheck" else "bindings and nms and (700 or rotated)"
     command = [
         sanitizer,
         f"--tool={tool}",

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from trtx import TrtxError
+from trtx.tasks.classify import Classes
 from trtx.tasks.drawing import annotate
 from trtx.tasks.image.fonts import Fonts
-from trtx.tasks.results import Classes
 
 WHOLE_DEJAVU = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
 GEORGIAN = "კატა"  # which the whole font has, and the shipped subset lacks

@@ -8,7 +8,7 @@ from tests import models
 from trtx.formats.manifest import Preprocess
 from trtx.tasks.image.placement import place
 from trtx.tasks.image.preprocess import to_tensor
-from trtx.tasks.postprocess import to_frame
+from trtx.tasks.nms import to_frame
 
 
 def prepared(frame, network, **settings):

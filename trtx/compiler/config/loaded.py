@@ -43,7 +43,7 @@ class Config:
         return tuple(dict.fromkeys(filled))
 
     def for_one_image(self) -> Config:
-        """With a batch of 1, at the usual size."""
+        """Returns this config with a batch of 1, at its opt size."""
         size = self.shapes[0].size
         fixed = {"batch": (1, 1, 1), "size": size and (size[1],) * 3, "profiles": ()}
         return replace(self, settings=self.settings.model_copy(update=fixed))

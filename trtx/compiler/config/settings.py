@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
-from trtx.formats.manifest import AnyCase, OneOrMore, Postprocess, Precision, Preprocess, Record, Task
+from trtx.formats.manifest import AnyCase, OneOrMore, Postprocess, Precision, Preprocess, Record, TaskName
 
 MAX_BATCH = 4096
 MAX_SIDE = 16_384
@@ -90,7 +90,7 @@ class Tuning(Record):
 
 
 class Shapes(Record):
-    """One optimisation profile: the least, usual and greatest batch, and likewise (height, width)."""
+    """One optimisation profile: the min, opt and max batch, and likewise (height, width)."""
 
     batch: Batch = (1, 1, 1)
     size: Sizes | None = None
@@ -115,7 +115,7 @@ class Settings(Record):
     variant: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     weights: str | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     labels: Any = None  # a file, a shipped name, or the names themselves
     default_labels: Any = None
     size: Sizes | None = None

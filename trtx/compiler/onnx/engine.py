@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 from onnx import TensorProto
 
+from trtx.compiler import describing
 from trtx.compiler.config import Config, Settings
 from trtx.compiler.onnx import custom, heads, layers, shapes
 from trtx.compiler.onnx.reading import Onnx
@@ -34,7 +34,7 @@ _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 def build(config: Config, target: Target | None, options: plan.Settings, output: Path | None) -> Engine:
     """`target` is None for the CPU. On a GPU, its context must be current."""
     started = time.monotonic()
-    model, profiles, meaning = prepare(config)
+    model, profiles, export = prepare(config)
     if target is None:
         raise TrtxError(
             "only TensorRT builds an ONNX model, and this build is for the CPU",
@@ -56,8 +56,16 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     given = layers.listed(network, model)
     inputs = tuple(_described(network.get_input(index)) for index in range(network.num_inputs))
     outputs = tuple(_described(network.get_output(index)) for index in range(network.num_outputs))
+    # FP16 would round class ids above 2,048, and corners. A strongly typed network keeps our casts anyway.
+    may_narrow = precision != "fp32" and not nvinfer.version().strongly_typed
+    pinned = layers.computed_from(network, export.decoded_from) if may_narrow else []
+    for layer in pinned:
+        if layer.type in (trt.LayerType.CAST, trt.LayerType.IDENTITY):  # its input may be of any type
+            layer.set_output_type(0, trt.DataType.FLOAT)
+        else:
+            nvinfer.pin(layer, trt.DataType.FLOAT)
     settings = builder.create_builder_config()
-    nvinfer.configure(settings, half=precision != "fp32", integers=precision == "int8", pinned=False)
+    nvinfer.configure(settings, half=precision != "fp32", integers=precision == "int8", pinned=bool(pinned))
     dynamic = [tensor.name for tensor in inputs if -1 in tensor.shape]
     for ranges in profiles if dynamic else ():
         profile = builder.create_optimization_profile()
@@ -67,26 +75,23 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     built = plan.optimise(builder, network, settings, options)
     log.info("built in %.1f s", time.monotonic() - started)
 
-    described = manifest.Manifest(
-        model=config.name,
-        plan_sha256=manifest.digest(built),
+    engine = describing.engine(
+        built,
+        config,
+        export,
         tensorrt=target,
         precision=precision,
         inputs=inputs,
         outputs=outputs,
         profiles=profiles if dynamic else profiles[:1],
         plugins=used,
-        task=config.settings.task,
-        preprocess=config.settings.preprocess,
-        postprocess=config.settings.postprocess,
+        size_step=export.size_step,
         layers=given,
-        **asdict(meaning),
     )
-    engine = Engine(built, described)
     return engine if output is None else engine.save(output)
 
 
-def prepare(config: Config) -> tuple[Onnx, shapes.Profiles, heads.Meaning]:
+def prepare(config: Config) -> tuple[Onnx, shapes.Profiles, heads.Export]:
     """The model as the parser will be given it. This needs no TensorRT."""
     for key, field in Settings.model_fields.items():
         value = getattr(config.settings, key)
@@ -107,13 +112,13 @@ def prepare(config: Config) -> tuple[Onnx, shapes.Profiles, heads.Meaning]:
     model.plugins = custom.find(model, config)
     profiles = shapes.apply(model, config)
     custom.give_fields(model, profiles)
-    meaning = heads.apply(model, config, profiles)
+    export = heads.apply(model, config, profiles)
     for output in model.graph.output:
         if output.type.tensor_type.elem_type != TensorProto.FLOAT:
             model.replace_output(output, model.add("output", "Cast", output.name, to=TensorProto.FLOAT))
         output.type.tensor_type.ClearField("shape")
     del model.graph.value_info[:]  # which holds the shapes as they were exported
-    return model, profiles, meaning
+    return model, profiles, export
 
 
 def choose_precision(model: Onnx, config: Config, version: nvinfer.Version) -> Precision:

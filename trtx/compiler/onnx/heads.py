@@ -1,65 +1,63 @@
 """What a model's outputs mean, and the nodes that give a YOLO export the rows that NMS reads."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from onnx import TensorProto
 
+from trtx import tasks
+from trtx.compiler import describing
 from trtx.compiler.config import Config
 from trtx.compiler.onnx import tracing
 from trtx.compiler.onnx.reading import Onnx, declared
 from trtx.compiler.onnx.shapes import Profiles
 from trtx.errors import TrtxError
 from trtx.graph.dims import show
+from trtx.tasks.base import MisfitError
 
 MAX_STRIDE = 64  # assumed if the metadata gives none
 _BEFORE_CLASSES = {"yolov8": 4, "yolov5": 5}  # columns: the box, and then the objectness
 
 
 @dataclass(frozen=True)
-class Meaning:
-    """The manifest's entries of these names."""
+class Export:
+    """An ONNX model's `TaskInfo`, and what else the build must know of its head."""
 
+    task: str | None = None
     classes: int | None = None
     labels: tuple[str, ...] | None = None
     point_size: int = 0
     size_step: int = 1
+    decoded_from: str | None = None  # the FP32 tensor that all of the appended decoding reads
 
 
-def apply(model: Onnx, config: Config, profiles: Profiles) -> Meaning:
-    task = config.settings.task
-    if task is None:
+def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
+    """Appends the decoding that the config's task needs, and has the task check the outputs."""
+    name = config.settings.task
+    if name is None:
         if config.settings.onnx_head:
             raise TrtxError("onnx_head needs a task", "add `task: detect`", place=config.place("onnx_head"))
-        return Meaning()
-    first, *others = _output_shapes(model, profiles)
-    labels = config.read_labels("labels") or _names(model)
-    keypoints = _keypoints(model, config) if task == "pose" else (0, 0)
-    if task == "classify":
-        if len(first) < 2 or math.prod(first[2:]) != 1:
-            raise _misfit(model, config, first, "[batch,classes]")
-        classes: int | None = first[1]
-    else:
-        if task == "segment" and [len(shape) for shape in others[:1]] != [4]:
-            raise _misfit(model, config, first, "a second output of [batch,masks,height,width]")
-        extras = others[0][1] if task == "segment" else 1 if task == "obb" else math.prod(keypoints)
-        classes = _decode(model, config, first, extras, len(labels) if labels else None)
-    if labels and classes not in (None, len(labels)):
-        raise TrtxError(
-            f"there are {len(labels)} labels for {classes} classes",
-            "give one name for each class, in order; or check the task",
-            place=config.place("labels"),
-        )
-    default = config.read_labels("default_labels")
-    labels = labels or (default if default and classes in (None, len(default)) else None)
-    step = 1 if task == "classify" else _step(model, profiles)
-    return Meaning(classes or (len(labels) if labels else None), labels, keypoints[1], step)
+        return Export()
+    task, shapes = tasks.named(name), _output_shapes(model, profiles)
+    stated, decoded_from = config.read_labels("labels") or _names(model), None
+    with describing.fitting(config, name, model.graph.output[0].name, shapes[0]):
+        with config.blaming("task"):
+            head = task.exported_head(shapes, model.fact)
+        if task.reads_candidates:
+            classes, decoded_from = _decode(model, config, shapes[0], head.extras, len(stated or ()))
+            head = replace(head, shapes=[(shapes[0][0], -1, 6 + head.extras), *shapes[1:]], classes=classes)
+        task.check(head)
+    labels = describing.choose_labels(config, task, head, stated)
+    step = 1 if task.reads_logits else _step(model, profiles)
+    return Export(
+        name, describing.class_count(task, head, labels), labels, head.point_size, step, decoded_from
+    )
 
 
 def _output_shapes(model: Onnx, profiles: Profiles) -> list[tuple[int, ...]]:
-    """At the usual input shapes; -1 where a size cannot be known."""
+    """Returns them at the opt input shapes, with -1 where a size cannot be known."""
     trace = tracing.of_model(model, {name: shapes.opt for name, shapes in profiles[0].items()})
     return [
         trace.shape(output.name) or tuple(size if isinstance(size, int) else -1 for size in declared(output))
@@ -74,17 +72,6 @@ def _names(model: Onnx) -> tuple[str, ...] | None:
     return tuple(map(str, names)) if isinstance(names, list) and names else None
 
 
-def _keypoints(model: Onnx, config: Config) -> tuple[int, int]:
-    match model.fact("kpt_shape"):
-        case [int(count), 2 | 3 as size] if count > 0:
-            return count, size
-    raise TrtxError(
-        "task pose needs the keypoints' shape, and the model's metadata has no kpt_shape",
-        "add an entry such as kpt_shape = [17, 3]",
-        place=config.place("task"),
-    )
-
-
 def _step(model: Onnx, profiles: Profiles) -> int:
     stride, name = model.fact("stride"), model.inputs[0].name
     ends = (end for profile in profiles for end in (profile[name].min, profile[name].max))
@@ -92,7 +79,7 @@ def _step(model: Onnx, profiles: Profiles) -> int:
     return math.gcd(stride, *(side for end in ends for side in end[2:]))
 
 
-def _head(model: Onnx, config: Config, shape: tuple[int, ...], extras: int, classes: int | None) -> str:
+def _head(model: Onnx, config: Config, shape: tuple[int, ...], extras: int, classes: int) -> str:
     if config.settings.onnx_head:
         return config.settings.onnx_head
     if model.fact("end2end") is True:
@@ -112,20 +99,20 @@ def _head(model: Onnx, config: Config, shape: tuple[int, ...], extras: int, clas
 
 
 def _decode(
-    model: Onnx, config: Config, shape: tuple[int, ...], extras: int, labels: int | None
-) -> int | None:
-    """Appends the nodes, and gives the number of classes."""
+    model: Onnx, config: Config, shape: tuple[int, ...], extras: int, labels: int
+) -> tuple[int | None, str | None]:
+    """Appends the nodes, and returns the number of classes and the tensor that they start from."""
     needed = "[batch,4+classes,candidates], [batch,candidates,5+classes] or [batch,candidates,6]"
     if len(shape) != 3:
-        raise _misfit(model, config, shape, needed)
+        raise MisfitError(needed)
     head = _head(model, config, shape, extras, labels)
     if head == "corners":
         if shape[2] != 6 + extras:
-            raise _misfit(model, config, shape, f"[batch,candidates,{6 + extras}]")
-        return None
+            raise MisfitError(f"[batch,candidates,{6 + extras}]")
+        return None, None
     axis, start = 1 if head == "yolov8" else 2, _BEFORE_CLASSES[head]
     if (classes := shape[axis] - start - extras) < 1:
-        raise _misfit(model, config, shape, needed)
+        raise MisfitError(needed)
 
     add = partial(model.add, "decode")
 
@@ -145,12 +132,4 @@ def _decode(
         axis=axis,
     )
     model.replace_output(model.graph.output[0], add("Transpose", rows, perm=(0, 2, 1)) if axis == 1 else rows)
-    return classes
-
-
-def _misfit(model: Onnx, config: Config, shape: tuple[int, ...], needed: str) -> TrtxError:
-    return TrtxError(
-        f"task {config.settings.task} needs {needed}, and {model.graph.output[0].name} is {show(shape)}",
-        "change the task, or leave it out to get the raw outputs",
-        place=config.place("task"),
-    )
+    return classes, raw

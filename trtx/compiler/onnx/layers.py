@@ -1,4 +1,4 @@
-"""The parser's layers, as a manifest lists them for `trtx inspect`."""
+"""The parser's layers, as a manifest lists them for `trtx inspect`, and those that must stay FP32."""
 
 from __future__ import annotations
 
@@ -11,6 +11,19 @@ from trtx.nvidia.nvinfer import trt
 
 def listed(network: trt.INetworkDefinition, model: Onnx) -> tuple[Layer, ...]:
     return tuple(_layers(network, model))
+
+
+def computed_from(network: trt.INetworkDefinition, tensor: str | None) -> list[trt.ILayer]:
+    """Returns the layer that makes this tensor, and each layer with a float result that depends on it."""
+    reached, found = {tensor}, []
+    for layer in map(network.get_layer, range(network.num_layers)):
+        read = {x.name for x in map(layer.get_input, range(layer.num_inputs)) if x}
+        written = [layer.get_output(index) for index in range(layer.num_outputs)]
+        if read & reached or any(x.name == tensor for x in written):
+            reached |= {x.name for x in written}
+            if written and written[0].dtype == trt.DataType.FLOAT:
+                found.append(layer)
+    return found
 
 
 def shape_of(tensor: trt.ITensor) -> tuple[int, ...]:

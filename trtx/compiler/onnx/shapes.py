@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from onnx import TensorProto
 
+from trtx import tasks
 from trtx.compiler.config import Config, Shapes
 from trtx.compiler.onnx import rebatching
 from trtx.compiler.onnx.reading import Onnx, declared
@@ -28,7 +29,7 @@ def apply(model: Onnx, config: Config) -> Profiles:
     resized = any(
         isinstance(x, int) and x != y for x, y in zip(own[first][2:], taken[first][2:], strict=True)
     )
-    if resized and config.settings.task not in (None, "classify"):
+    if resized and tasks.named(config.settings.task).finds_objects:
         # With the sides swapped it would build, and every box would be wrong.
         raise TrtxError(
             f"was exported for {_shown(own[first])}, and a detector's grids are built in",
@@ -37,8 +38,8 @@ def apply(model: Onnx, config: Config) -> Profiles:
         )
     if isinstance(batch, int) and taken[first][0] != batch:
         exported = {
-            name: tuple(x if isinstance(x, int) else y for x, y in zip(own[name], usual.opt, strict=True))
-            for name, usual in profiles[0].items()
+            name: tuple(x if isinstance(x, int) else y for x, y in zip(own[name], shapes.opt, strict=True))
+            for name, shapes in profiles[0].items()
         }
         batched = [name for name in own if own[name][0] == batch != taken[name][0]]
         rebatching.free_batch(model, exported, batched)
@@ -94,8 +95,8 @@ def _stated(name: str, text: object, own: dict[str, tuple], config: Config) -> t
             f"give every size, as in {example}; or three such shapes, as MIN:OPT:MAX",
             place=place,
         )
-    least, usual, greatest = (tuple(map(int, end)) for end in ends * (3 // len(ends)))
-    if usual not in (shapes := Range(min=least, opt=usual, max=greatest)):
+    low, opt, high = (tuple(map(int, end)) for end in ends * (3 // len(ends)))
+    if opt not in (shapes := Range(min=low, opt=opt, max=high)):
         raise TrtxError(f"{name} cannot be {written}", "MIN:OPT:MAX must not fall", place=place)
     return name, shapes
 

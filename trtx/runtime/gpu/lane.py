@@ -23,7 +23,7 @@ class GpuLane:
         self._slots: list[Slot] = []
         with plan.driver.current():
             self.stream, scratch = plan.driver.stream(), plan.scratch()
-        height, width = self._sizing.usual
+        height, width = self._sizing.opt
         self.staging = Staging(
             plan.driver, self.stream, plan.manifest.max_batch, plan.manifest.preprocess, height * width
         )
@@ -32,7 +32,7 @@ class GpuLane:
         )
 
     def prepare(self) -> None:
-        size = self._sizing.usual
+        size = self._sizing.opt
         with self._driver.current():
             for shape in {
                 self._sizing.shape(count + 1, size, True) for count in range(self._sizing.capacity(size))

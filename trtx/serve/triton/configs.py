@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Manifest
 from trtx.serve.triton.pbtxt import Symbol, entries
@@ -40,8 +41,7 @@ class Configs:
             self._tensor("tensor", source.dtype, source.shape),
         )
         outputs = [self._tensor(f"output{n}", x.dtype, x.shape) for n, x in enumerate(manifest.outputs)]
-        used = {"top"} if manifest.task == "classify" else {"conf", "iou", "max_objects"}
-        thresholds = manifest.postprocess.model_dump(include=used)
+        thresholds = manifest.postprocess.model_dump(include=set(tasks.named(manifest.task).settings))
         # Within the ensemble, the engine's tensors go by our names, which none of its own can clash with.
         steps = {
             "preprocess": (
@@ -75,7 +75,7 @@ class Configs:
             [self._tensor(x.name, x.dtype, x.shape) for x in tensors]
             for tensors in (self.manifest.inputs, self.manifest.outputs)
         )
-        if self.manifest.task == "classify" and self.manifest.labels:
+        if tasks.named(self.manifest.task).reads_logits and self.manifest.labels:
             outputs[0]["label_filename"] = LABELS
         return {
             "platform": "tensorrt_plan",

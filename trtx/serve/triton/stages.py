@@ -35,6 +35,6 @@ def postprocess(manifest: Manifest, inputs: Mapping[str, np.ndarray]) -> dict[st
 
 
 def _placement(manifest: Manifest, height: int, width: int) -> Placement:
-    # Always at the usual size, since Triton batches only tensors of one shape.
+    # Always at the opt size, since Triton batches only tensors of one shape.
     _, _, rows, columns = manifest.image.opt
     return place((height, width), (rows, columns), manifest.preprocess)

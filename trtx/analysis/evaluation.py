@@ -5,30 +5,17 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 from tqdm import tqdm
 
-from trtx.analysis.evaluation.classification import Accuracy
-from trtx.analysis.evaluation.coco import AveragePrecision
+from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.formats import files
-from trtx.formats.manifest import Engine, Manifest, read_engine
+from trtx.formats.manifest import Engine, read_engine
 from trtx.runtime.predictor import load
 from trtx.serve import streaming
 
 log = logging.getLogger(__name__)
-
-
-class Metric(Protocol):
-    @property
-    def paths(self) -> Sequence[Path]:
-        """Every image that the annotations cover."""
-
-    def add(self, outcome: streaming.Outcome) -> None: ...
-
-    def summary(self) -> dict[str, float | None]:
-        """Over the images that were added. None where there was nothing to measure."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +36,9 @@ def evaluate(
     device: int = 0,
     driver: str | None = None,
 ) -> Score:
-    """An image that is missing or broken is logged, and left out of the score."""
+    """Scores an engine. An image that is missing or broken is logged, and left out."""
     engine = engine if isinstance(engine, Engine) else read_engine(Path(engine))
-    metric = _metric(engine.manifest, images, annotations)
+    metric = tasks.named(engine.manifest.task).metric(engine.manifest, images, annotations)
     paths = _present(metric.paths, images)
     settings = engine.manifest.postprocess.changed(conf=conf, iou=iou, max_objects=max_objects, top=5)
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
@@ -62,24 +49,11 @@ def evaluate(
                 with tqdm.external_write_mode():
                     log.warning("%s", outcome.error)
             else:
-                metric.add(outcome)
+                metric.add(outcome.source, outcome.size, outcome.results[0])
                 scored += 1
     if not scored:
         raise TrtxError("none of its images could be run", "see the errors above", place=images)
     return Score(metric.summary(), scored, len(metric.paths) - scored)
-
-
-def _metric(manifest: Manifest, images: Path, annotations: Path | None) -> Metric:
-    if manifest.task is None:
-        raise TrtxError(
-            f"{manifest.model} has no task, and so no measure of accuracy",
-            "set `task` in its config, and rebuild",
-        )
-    if manifest.task == "classify":
-        return Accuracy(manifest, images, annotations)
-    if annotations is None:
-        raise TrtxError(f"{manifest.model} is a detector", "give --annotations, a COCO JSON file")
-    return AveragePrecision(manifest, images, annotations)
 
 
 def _present(paths: Sequence[Path], folder: Path) -> list[Path]:

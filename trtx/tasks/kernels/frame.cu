@@ -1,6 +1,6 @@
 // What the kernels know of one frame of the batch. It lies in device memory and is uploaded with the
 // pixels, so that sizes and thresholds change without capturing the CUDA graph again.
-// staging.py writes it; trtx.tasks.image.placement.Placement explains the geometry.
+// runtime/gpu/staging.py writes it; trtx.tasks.image.placement.Placement explains the geometry.
 struct Frame {
     const unsigned char* pixels;                         // BGR
     long long row_stride, pixel_stride, channel_stride;  // in bytes

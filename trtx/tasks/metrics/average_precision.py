@@ -13,12 +13,11 @@ from trtx.errors import TrtxError
 from trtx.formats.categories import match
 from trtx.formats.coco import read_annotations
 from trtx.formats.manifest import Manifest
-from trtx.serve.streaming import Outcome
-from trtx.tasks.results import Detections
+from trtx.tasks.detect import Detections
 
 log = logging.getLogger(__name__)
 
-# For each kind of overlap: pycocotools' name for it, and what the first of its statistics are.
+# For each kind of IoU: pycocotools' name for it, and what the first of its statistics are.
 _KINDS = {"box": ("bbox", ("map", "map50", "map75", "map_small", "map_medium", "map_large"))}
 
 
@@ -44,22 +43,21 @@ class AveragePrecision:
                 len(categories),
             )
 
-    def add(self, outcome: Outcome) -> None:
-        image, (found,) = self._images[outcome.source], outcome.results
-        assert isinstance(found, Detections)
-        if image.height and image.width and outcome.size and outcome.size != (image.height, image.width):
+    def add(self, path: Path, size: tuple[int, ...] | None, result: Detections) -> None:
+        image = self._images[path]
+        if image.height and image.width and size and size != (image.height, image.width):
             raise TrtxError(
-                f"is {outcome.size[1]}x{outcome.size[0]}, but was annotated at {image.width}x{image.height}",
+                f"is {size[1]}x{size[0]}, but was annotated at {image.width}x{image.height}",
                 "use the images that were annotated; a photograph is turned as its EXIF says",
-                place=outcome.source,
+                place=path,
             )
-        if not self._named and len(found) and found.classes.max() >= len(self._categories):
+        if not self._named and len(result) and result.classes.max() >= len(self._categories):
             raise TrtxError(
-                f"has {len(self._categories)} categories, but the engine found class {found.classes.max()}",
+                f"has {len(self._categories)} categories, but the engine found class {result.classes.max()}",
                 "rebuild with `labels`, so that classes can be matched by name",
                 place=self._place,
             )
-        self._found.append((self._ranks.setdefault(image.id, len(self._ranks)), found))
+        self._found.append((self._ranks.setdefault(image.id, len(self._ranks)), result))
 
     def summary(self) -> dict[str, float | None]:
         truths = [
@@ -77,8 +75,8 @@ class AveragePrecision:
         ]
         metrics: dict[str, float | None] = {}
         with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-            for kind, (overlap, names) in _KINDS.items():
-                scorer = COCOeval(self._indexed(truths), self._indexed(detections), overlap)
+            for kind, (iou_type, names) in _KINDS.items():
+                scorer = COCOeval(self._indexed(truths), self._indexed(detections), iou_type)
                 scorer.evaluate()
                 scorer.accumulate()
                 scorer.summarize()

@@ -8,8 +8,7 @@ from trtx.errors import Place, TrtxError, suggest
 from trtx.formats import files, finding
 from trtx.formats.categories import match, plain
 from trtx.formats.manifest import Manifest
-from trtx.serve.streaming import Outcome
-from trtx.tasks.results import Classes
+from trtx.tasks.classify import Classes
 
 MAX_BYTES = 1 << 28
 # Names and classes may both hold spaces and commas, so a row is split after the image's extension.
@@ -25,10 +24,8 @@ class Accuracy:
         self.paths = list(names)
         self._images = self._first = self._among_five = 0
 
-    def add(self, outcome: Outcome) -> None:
-        truth, (found,) = self._truths[outcome.source], outcome.results
-        assert isinstance(found, Classes)
-        best = found.classes.tolist()
+    def add(self, path: Path, size: tuple[int, ...] | None, result: Classes) -> None:
+        truth, best = self._truths[path], result.classes.tolist()
         self._images += 1
         self._first += truth == best[0]
         self._among_five += truth in best[:5]

@@ -1,17 +1,17 @@
 // Exact greedy NMS within each class. Nothing is sorted and no candidate is dropped: each round finds the
-// best one left and strikes out those that it overlaps. The order in which `gather` lists them varies,
+// best one left and suppresses those that it overlaps. The order in which `gather` lists them varies,
 // but a key holds the candidate's position too, so the outcome never does.
 
-typedef unsigned long long Key;  // the score's bits, then the inverted position; 0 once struck out
+typedef unsigned long long Key;  // the score's bits, then the inverted position; 0 once suppressed
 
 struct Suppression {
     const Frame* frames;
     const float* candidates;  // [batch, count, width]: x1, y1, x2, y2, score, class, ...
-    Key* keys;                // [2, batch, count]: as gathered, and after `strike`
+    Key* keys;                // [2, batch, count]: as gathered, and after `suppress_rotated`
     int* passed;              // [batch]; 0 between runs
     float *kept, *results;    // on the device, and pinned: [batch, 1 + max_objects * width], how many and the rows
     int count, width, max_objects;
-    int point_size, turned;  // the columns from 6 are keypoints of this size, or an angle
+    int point_size, rotated;  // the columns from 6 are keypoints of this size, or an angle
 };
 
 extern "C" __global__ void gather(const Suppression call) {
@@ -25,12 +25,12 @@ extern "C" __global__ void gather(const Suppression call) {
     call.keys[first + atomicAdd(call.passed + blockIdx.y, 1)] = Key(__float_as_uint(row[4])) << 32 | ~unsigned(index);
 }
 
-__device__ float overlap(const float* a, const float* b) {
+__device__ float iou(const float* a, const float* b) {
     const float shared = fmaxf(fminf(a[2], b[2]) - fmaxf(a[0], b[0]), 0.f) * fmaxf(fminf(a[3], b[3]) - fmaxf(a[1], b[1]), 0.f);
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
 }
 
-// A turned box as the Gaussian that has its moments.
+// A rotated box as the Gaussian that has its moments.
 struct Gaussian {
     float x, y, xx, yy, xy;
 
@@ -45,7 +45,7 @@ struct Gaussian {
     __device__ float determinant() const { return fmaxf(xx * yy - xy * xy, 0.f); }
 
     // ProbIoU: one less the Hellinger distance.
-    __device__ float overlap(const Gaussian& other) const {
+    __device__ float iou(const Gaussian& other) const {
         const float tiny = 1e-7f, dx = x - other.x, dy = y - other.y;
         const float a = xx + other.xx, b = yy + other.yy, c = xy + other.xy, joint = a * b - c * c;
         const float apart = (a * dy * dy + b * dx * dx - 2.f * c * dx * dy) / (4.f * (joint + tiny));
@@ -54,8 +54,8 @@ struct Gaussian {
     }
 };
 
-// Turned boxes follow upstream's rule for them: any better one strikes a box out, kept or not.
-extern "C" __global__ void strike(const Suppression call) {
+// Rotated boxes follow upstream's rule for them: any better box suppresses one, whether it is kept or not.
+extern "C" __global__ void suppress_rotated(const Suppression call) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x, passed = call.passed[blockIdx.y];
     if (index >= passed) return;
     Key* keys = call.keys + (long long)blockIdx.y * call.count;
@@ -65,7 +65,7 @@ extern "C" __global__ void strike(const Suppression call) {
     const Gaussian box(row);
     for (int other = 0; other < passed && key; ++other) {
         const float* rival = row_of(keys[other]);
-        if (keys[other] > key && rival[5] == row[5] && box.overlap(Gaussian(rival)) > call.frames[blockIdx.y].iou) key = 0;
+        if (keys[other] > key && rival[5] == row[5] && box.iou(Gaussian(rival)) > call.frames[blockIdx.y].iou) key = 0;
     }
     keys[(long long)gridDim.y * call.count + index] = key;
 }
@@ -74,7 +74,7 @@ __device__ float to_frame(const float* row, int column, const Frame& frame, cons
     const int axis = column < 4 ? column % 2 : column >= 6 && call.point_size ? (column - 6) % call.point_size : 2;
     if (axis == 2) return row[column];
     const float value = axis ? (row[column] - frame.offset_y) / frame.gain_y : (row[column] - frame.offset_x) / frame.gain_x;
-    return call.turned ? value : fminf(fmaxf(value, 0.f), axis ? frame.height : frame.width);
+    return call.rotated ? value : fminf(fmaxf(value, 0.f), axis ? frame.height : frame.width);
 }
 
 __device__ Key warp_best(Key key) {
@@ -87,7 +87,7 @@ extern "C" __global__ void suppress(const Suppression call) {
     __shared__ Key warps[2][32];  // rounds alternate, so that one barrier a round is enough
     const Frame frame = call.frames[blockIdx.y];
     const float* candidates = call.candidates + (long long)blockIdx.y * call.count * call.width;
-    Key* keys = call.keys + (long long)(call.turned * gridDim.y + blockIdx.y) * call.count;
+    Key* keys = call.keys + (long long)(call.rotated * gridDim.y + blockIdx.y) * call.count;
     const long long first = blockIdx.y * (1 + (long long)call.max_objects * call.width);
     const int passed = call.passed[blockIdx.y], lane = threadIdx.x % 32;
     const auto row_of = [&](Key key) { return candidates + (long long)~unsigned(key) * call.width; };
@@ -100,7 +100,7 @@ extern "C" __global__ void suppress(const Suppression call) {
             const Key key = keys[index];
             if (key == 0) continue;
             const float *row = row_of(key), *won = row_of(winner ? winner : key);
-            if (winner && (key == winner || (!call.turned && row[5] == won[5] && overlap(won, row) > frame.iou))) keys[index] = 0;
+            if (winner && (key == winner || (!call.rotated && row[5] == won[5] && iou(won, row) > frame.iou))) keys[index] = 0;
             else best = max(best, key);
         }
         best = warp_best(best);

@@ -1,0 +1,74 @@
+"""Classification: an image's likeliest classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtx.formats.manifest import Manifest, Postprocess
+from trtx.graph import dims
+from trtx.tasks.base import Head, Metric, MisfitError, Task
+from trtx.tasks.drawing import Canvas
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.results import Result, labels_of, score_lines
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Result):
+    """An image's likeliest classes, best first. Scores are probabilities."""
+
+    classes: np.ndarray
+    scores: np.ndarray
+    _names: Sequence[str] | None = field(repr=False)
+    outputs: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def labels(self) -> list[str]:
+        return labels_of(self.classes, self._names)
+
+    def _json(self) -> dict[str, Any]:
+        rows = zip(self.classes.tolist(), self.scores.tolist(), self.labels, strict=True)
+        found = [{"class": index, "score": round(score, 5), "label": label} for index, score, label in rows]
+        return {"classes": found}
+
+    def _lines(self) -> list[str]:
+        return score_lines(self.labels, self.scores)
+
+    def _draw(self, canvas: Canvas) -> None:
+        for row, (index, score, label) in enumerate(zip(self.classes, self.scores, self.labels, strict=True)):
+            canvas.caption(0, row * canvas.caption_height, label, score, index)
+
+
+class Classify(Task):
+    outputs = 1
+    settings = ("top",)
+    reads_logits = True
+    output_name = "logits"
+    default_size = 224
+
+    def check(self, head: Head) -> None:
+        if len(head.shapes[0]) < 2 or dims.volume(head.shapes[0][2:]) != 1:
+            raise MisfitError("a first output of [batch,classes]")
+
+    def classes(self, head: Head) -> int:
+        return dims.fixed(head.shapes[0][1], "the class count")
+
+    def postprocess(
+        self, outputs: Sequence[np.ndarray], manifest: Manifest, placement: Placement, settings: Postprocess
+    ) -> Classes:
+        (logits,) = outputs
+        exponentials = np.exp(logits.ravel().astype(np.float64) - logits.max())
+        best = np.argsort(-exponentials, kind="stable")[: settings.top]
+        return Classes(best, (exponentials[best] / exponentials.sum()).astype(np.float32), manifest.labels)
+
+    def metric(self, manifest: Manifest, images: Path, annotations: Path | None) -> Metric:
+        from trtx.tasks.metrics.accuracy import Accuracy
+
+        return Accuracy(manifest, images, annotations)

@@ -1,0 +1,177 @@
+"""Object detection: a box, a score and a class for each object. Segment, pose and obb extend it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trtx.errors import TrtxError
+from trtx.formats.manifest import Buffer, Manifest, Postprocess
+from trtx.graph.yolo import YoloDecode
+from trtx.tasks import nms
+from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metric, MisfitError, Task, TaskInfo
+from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.results import Result, labels_of, score_lines
+
+if TYPE_CHECKING:
+    from trtx.nvidia.cuda import Driver, Stream
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections(Result):
+    """The objects in an image, best first. What the task does not give is None."""
+
+    _rows: np.ndarray  # x1, y1, x2, y2, score, class, extras
+    _info: TaskInfo
+    outputs: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        found = (f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True))
+        return f"Detections({', '.join(found)})"
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[objects, 4]: x1, y1, x2, y2 in the image's pixels."""
+        return self._rows[:, :4]
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self._rows[:, 4]
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self._rows[:, 5].astype(np.int64)
+
+    @property
+    def labels(self) -> list[str]:
+        return labels_of(self.classes, self._info.labels)
+
+    @property
+    def corners(self) -> np.ndarray:
+        """[objects, 4, 2]: each box's corners in order, after any rotation."""
+        return self._rows[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+    @property
+    def keypoints(self) -> np.ndarray | None:
+        """[objects, points, 3]: x, y and score, which is 1 if the model gives none."""
+        return None
+
+    @property
+    def angles(self) -> np.ndarray | None:
+        """The radians by which each box is rotated about its centre, clockwise as an image is shown."""
+        return None
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """[objects, height, width] of bool, at the image's size."""
+        return None
+
+    def each_mask(self) -> Iterator[np.ndarray]:
+        """Yields the masks one at a time, which takes far less memory."""
+        return iter(())
+
+    def _json(self) -> dict[str, Any]:
+        found = [
+            {
+                "box": [round(x, 2) for x in row[:4]],
+                "score": round(row[4], 5),
+                "class": int(row[5]),
+                "label": label,
+            }
+            for row, label in zip(self._rows.tolist(), self.labels, strict=True)
+        ]
+        for entry, extras in zip(found, self._json_extras(), strict=False):
+            entry |= extras
+        return {"detections": found}
+
+    def _json_extras(self) -> Iterator[dict[str, Any]]:
+        """Yields what the task adds to each object's JSON."""
+        return iter(())
+
+    def _lines(self) -> list[str]:
+        lines = zip(score_lines(self.labels, self.scores), self.boxes, strict=True)
+        return [line + "".join(f"{side:8.1f}" for side in box) for line, box in lines]
+
+    def _draw(self, canvas: Canvas) -> None:
+        found = list(zip(self.corners.tolist(), self.classes, self.scores, self.labels, strict=True))
+        for corners, index, score, label in reversed(found):  # the best is drawn last, on top
+            canvas.pen.line([*map(tuple, corners + corners[:2])], colour(index), canvas.line_width, "curve")
+            x, y = min(corners, key=lambda corner: corner[::-1])
+            canvas.caption(x, y - canvas.caption_height, label, score, index)
+
+
+class Detect(Task):
+    outputs = 1
+    settings = ("conf", "iou", "max_objects")
+    finds_objects = reads_candidates = half_input = True
+    output_name = "boxes"
+    result = Detections
+    rotated = False
+
+    def is_default_for(self, decoder: YoloDecode) -> bool:
+        return not decoder.extras
+
+    def check(self, head: Head) -> None:
+        if len(head.shapes[0]) != 3 or head.shapes[0][2] != 6:
+            raise MisfitError("a first output of [batch,candidates,6], as yolo_layer gives")
+
+    def postprocess(
+        self, outputs: Sequence[np.ndarray], manifest: Manifest, placement: Placement, settings: Postprocess
+    ) -> Detections:
+        candidates = self.from_records(outputs[0], manifest.tensorrtx) if manifest.tensorrtx else outputs[0]
+        return self.select(candidates, manifest, placement, settings)
+
+    def select(
+        self, candidates: np.ndarray, info: TaskInfo, placement: Placement, settings: Postprocess
+    ) -> Detections:
+        """Runs NMS, and moves the objects that it keeps to the frame's pixels."""
+        kept = nms.suppress(candidates, settings, self.rotated)
+        return self.result(nms.to_frame(kept, placement, info.point_size, self.rotated), info)
+
+    def from_records(self, values: np.ndarray, buffer: Buffer) -> np.ndarray:
+        """Reads one image's tensorrtx buffer back as the candidates that YoloDecode describes."""
+        flat = values.ravel()
+        records = flat[1:].reshape(-1, buffer.width)[: int(flat[0])]
+        rows = np.hstack([records[:, :6], records[:, self.record_columns(buffer)]])
+        if buffer.family == "yolov5" or self.rotated:
+            centre, half = records[:, :2], records[:, 2:4] / 2
+            rows[:, :4] = np.hstack([centre - half, centre + half])
+        return rows
+
+    def gpu_stage(
+        self, driver: Driver, manifest: Manifest, outputs: Sequence[DeviceOutput], network: tuple[int, ...]
+    ) -> GpuStage:
+        return NmsStage(self, driver, manifest, outputs[0])
+
+    def metric(self, manifest: Manifest, images: Path, annotations: Path | None) -> Metric:
+        from trtx.tasks.metrics.average_precision import AveragePrecision
+
+        if annotations is None:
+            raise TrtxError(f"{manifest.model} is a detector", "give --annotations, a COCO JSON file")
+        return AveragePrecision(manifest, images, annotations)
+
+
+class NmsStage:
+    """Does on the GPU what `Detect.select` does."""
+
+    def __init__(self, task: Detect, driver: Driver, manifest: Manifest, candidates: DeviceOutput) -> None:
+        self._result, self._manifest = task.result, manifest
+        self._suppression = nms.Suppression(
+            driver, *candidates, manifest.postprocess.max_objects, manifest.point_size, task.rotated
+        )
+
+    def enqueue(self, frames: int, stream: Stream) -> None:
+        self._suppression.enqueue(frames, stream)
+
+    def results(self, placements: Sequence[Placement]) -> Sequence[Detections] | None:
+        return [
+            self._result(self._suppression.rows(index), self._manifest) for index in range(len(placements))
+        ]

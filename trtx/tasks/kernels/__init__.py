@@ -1,0 +1,14 @@
+"""The CUDA source of the kernels that run before and after an engine."""
+
+from functools import cache
+from pathlib import Path
+
+BLOCK = 256  # threads
+
+
+@cache
+def source(name: str) -> str:
+    """Returns the text of a file in this folder, after the `Frame` struct that every kernel reads."""
+    return "\n".join(
+        Path(__file__).with_name(part).read_text(encoding="utf-8") for part in ("frame.cu", name)
+    )

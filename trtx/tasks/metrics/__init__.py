@@ -1,0 +1,1 @@
+"""The measures of accuracy that tasks give `trtx eval`, with the reading of their annotations."""

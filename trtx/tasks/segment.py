@@ -1,0 +1,110 @@
+"""Instance segmentation: detection, with a mask for each object."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as run_lengths
+
+from trtx.formats.manifest import Buffer, Manifest, Postprocess
+from trtx.graph import dims
+from trtx.graph.dims import Shape
+from trtx.graph.yolo import YoloDecode
+from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metadata, MisfitError
+from trtx.tasks.detect import Detect, Detections, NmsStage
+from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.masks import Masking, Masks, decode, word_counts
+
+if TYPE_CHECKING:
+    from trtx.nvidia.cuda import Driver, Stream
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Instances(Detections):
+    _masks: Masks
+
+    @property
+    def masks(self) -> np.ndarray:
+        return np.array(list(self.each_mask()), bool).reshape(len(self), *self._masks.frame)
+
+    def each_mask(self) -> Iterator[np.ndarray]:
+        return self._masks.unpacked(self.boxes)
+
+    def _json_extras(self) -> Iterator[dict[str, Any]]:
+        for mask in self.each_mask():
+            encoded = run_lengths.encode(np.asfortranarray(mask, np.uint8))
+            yield {"mask": {"size": list(mask.shape), "counts": str(encoded["counts"], "ascii")}}
+
+    def _draw(self, canvas: Canvas) -> None:
+        for mask, index in zip(self.each_mask(), self.classes, strict=True):
+            canvas.picture.paste(colour(index), mask=Image.fromarray(mask.astype(np.uint8) * 110))
+        super()._draw(canvas)
+
+
+class Segment(Detect):
+    outputs = 2  # the candidates, and the masks' prototypes
+
+    def is_default_for(self, decoder: YoloDecode) -> bool:
+        return bool(decoder.masks)
+
+    def exported_head(self, shapes: Sequence[Shape], metadata: Metadata) -> Head:
+        if len(shapes) < 2 or len(shapes[1]) != 4:
+            raise MisfitError("a second output of [batch,masks,height,width]")
+        return Head(shapes, masks=dims.fixed(shapes[1][1], "the number of prototypes"))
+
+    def check(self, head: Head) -> None:
+        if not head.masks:
+            raise MisfitError("a first output from a yolo_layer with masks")
+        if len(head.shapes) < 2 or len(head.shapes[1]) != 4 or head.shapes[1][1] != head.masks:
+            raise MisfitError(f"a second output of [batch,{head.masks},height,width], the masks' prototypes")
+
+    def record_columns(self, buffer: Buffer) -> slice:
+        return slice(6, 6 + buffer.MASKS)
+
+    def postprocess(
+        self, outputs: Sequence[np.ndarray], manifest: Manifest, placement: Placement, settings: Postprocess
+    ) -> Instances:
+        rows = super().postprocess(outputs, manifest, placement, settings)._rows
+        return Instances(rows, manifest, decode(rows, outputs[1], placement))
+
+    def gpu_stage(
+        self, driver: Driver, manifest: Manifest, outputs: Sequence[DeviceOutput], network: tuple[int, ...]
+    ) -> GpuStage:
+        return MaskStage(self, driver, manifest, outputs, network)
+
+
+class MaskStage(NmsStage):
+    """Runs NMS, and then computes the masks of the objects that it kept."""
+
+    def __init__(
+        self,
+        task: Segment,
+        driver: Driver,
+        manifest: Manifest,
+        outputs: Sequence[DeviceOutput],
+        network: tuple[int, ...],
+    ) -> None:
+        super().__init__(task, driver, manifest, outputs[0])
+        self._masking = Masking(driver, *outputs[1], self._suppression, network)
+
+    def enqueue(self, frames: int, stream: Stream) -> None:
+        super().enqueue(frames, stream)
+        self._masking.enqueue(frames, stream)
+
+    def results(self, placements: Sequence[Placement]) -> Sequence[Instances] | None:
+        kept = list(map(self._suppression.rows, range(len(placements))))
+        counts = [int(word_counts(rows).sum()) for rows in kept]
+        if max(counts, default=0) > self._masking.capacity:
+            self._masking.grow(max(counts))
+            return None
+        return [
+            Instances(rows, self._manifest, Masks(placement.frame, words[:count].copy()))
+            for rows, count, words, placement in zip(
+                kept, counts, self._masking.words, placements, strict=False
+            )
+        ]
