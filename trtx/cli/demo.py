@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from trtx import weights
-from trtx.cli.run import describe
 from trtx.compiler.building import build
 from trtx.runtime.predictor import load
+from trtx.tasks.results import describe
 
 log = logging.getLogger(__name__)
 

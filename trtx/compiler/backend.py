@@ -36,7 +36,7 @@ class Backend:
         if name == "cpu" and targets:
             raise TrtxError("--target names a GPU, and the backend is cpu", "leave out one of them")
         if targets:
-            if not nvinfer.installed() or not nvinfer.version().rtx:
+            if not nvinfer.installed() or not nvinfer.version().cross_builds:
                 raise TrtxError(
                     "only TensorRT-RTX builds for a named GPU",
                     "leave out --target",

@@ -74,7 +74,10 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
     settings = bound.config.settings
     channels_last = set()
     used: tuple[manifest.Plugin, ...] = ()
-    types: dict[str, DataType] = dict.fromkeys(graph.outputs, "float32")
+    results = {name: graph.by_name[node] for name, node in graph.outputs.items()}
+    types: dict[str, DataType] = {
+        name: "float32" if node.type == "float" else node.data_type for name, node in results.items()
+    }
     if backend.version is None:
         from trtx.reference import stored
 
@@ -102,8 +105,8 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
         precision=backend.precision(bound),
         inputs=tuple(_input(node, node.name in channels_last) for node in graph.inputs),
         outputs=tuple(
-            manifest.Tensor(name=name, shape=with_unknowns(graph.by_name[node].shape), dtype=types[name])
-            for name, node in graph.outputs.items()
+            manifest.Tensor(name=name, shape=with_unknowns(node.shape), dtype=types[name])
+            for name, node in results.items()
         ),
         profiles=bound.ranges,
         size_step=bound.size_step,
@@ -131,8 +134,8 @@ def builder_options(loaded: config.Config, backend: Backend) -> builder.Settings
     if settings.timing_cache is not None:
         cache = files.locate(settings.timing_cache, loaded.folder("timing_cache"))
         files.check_writable(cache)
-    elif backend.driver is not None and backend.version is not None and not backend.version.rtx:
-        cache = timing_cache.default_path(backend.driver.gpu)  # TensorRT-RTX times nothing
+    elif backend.driver is not None and backend.version is not None and backend.version.times_kernels:
+        cache = timing_cache.default_path(backend.driver.gpu)
     return builder.Settings(
         opt_level=settings.opt_level,
         workspace=settings.workspace,

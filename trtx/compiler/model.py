@@ -20,6 +20,7 @@ from trtx.graph import BATCH, Graph, dims
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.graph.yolo import YoloDecode
 from trtx.netdef import editing
+from trtx.tasks.base import MisfitError
 
 # The symbols' min, opt and max values.
 Profile = tuple[dict[str, int], dict[str, int], dict[str, int]]
@@ -183,7 +184,11 @@ def _head(graph: Graph) -> tasks.Head:
 def _task(config: Config, graph: Graph) -> str | None:
     """Returns the config's task, or else that of the yolo_layer, once it has checked the outputs."""
     first, decoder = graph[next(iter(graph.outputs))], _decoder(graph)
-    task = config.settings.task or (tasks.of_decoder(decoder) if decoder else None)
-    with describing.fitting(config, task, first.name, first.shape):
-        tasks.named(task).check(_head(graph))
-    return task
+    name = config.settings.task or (tasks.of_decoder(decoder) if decoder else None)
+    task = tasks.named(name)
+    with describing.fitting(config, name, first.name, first.shape):
+        task.check(_head(graph))
+        for node in [graph[output] for output in graph.outputs][: task.outputs]:
+            if node.type not in task.output_types:
+                raise MisfitError(f"{node.name} to be {' or '.join(task.output_types)}, not {node.type}")
+    return name

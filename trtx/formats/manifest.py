@@ -100,7 +100,7 @@ class Postprocess(Record):
 class Tensor(Record):
     name: str
     shape: tuple[int, ...]  # -1 where it is chosen at run time
-    dtype: Literal["float32", "float16"] = "float32"
+    dtype: Literal["float32", "float16", "int32", "bool"] = "float32"
     # [batch, height, width, channels rounded up to 8] in memory: TensorRT's HWC8.
     channels_last: bool = False
     # An image input with each `fold` x `fold` square of pixels as channels: row, column, colour.

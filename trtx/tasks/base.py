@@ -93,6 +93,7 @@ class Task:
     """A task overrides what it needs. This class itself is the absence of one: outputs are returned raw."""
 
     outputs = 0  # how many of the network's outputs it reads; results carry the rest as they are
+    output_types: tuple[str, ...] = ("float",)  # those that they may have
     settings: tuple[str, ...] = ()  # the fields of `Postprocess` that it reads
     finds_objects = False  # its results are `Detections`
     reads_candidates = False  # its first output is rows like a yolo_layer's; an ONNX export's are decoded

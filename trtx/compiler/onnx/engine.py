@@ -65,7 +65,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
         else:
             nvinfer.pin(layer, trt.DataType.FLOAT)
     settings = builder.create_builder_config()
-    nvinfer.configure(settings, half=precision != "fp32", integers=precision == "int8", pinned=bool(pinned))
+    nvinfer.configure(settings, fp16=precision != "fp32", int8=precision == "int8", pinned=bool(pinned))
     dynamic = [tensor.name for tensor in inputs if -1 in tensor.shape]
     for ranges in profiles if dynamic else ():
         profile = builder.create_optimization_profile()

@@ -51,7 +51,7 @@ class GpuBackend:
             for name, array in outputs.items():
                 driver.download(array, context.buffers[name].pointer, stream)
             driver.synchronize(stream)
-        return {name: array.astype(np.float32, copy=False) for name, array in outputs.items()}
+        return {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in outputs.items()}
 
 
 class PinnedFrames:

@@ -42,7 +42,7 @@ class Plan:
 
 def check_target(target: Target, found: nvinfer.Version, architecture: str, place: object) -> None:
     built = nvinfer.Version(target.rtx, target.version)
-    if (built.rtx, built.major, built.minor) != (found.rtx, found.major, found.minor):
+    if not found.loads_engines_of(built):
         raise TrtxError(f"was built with {built}, and this is {found}", _REBUILD, place=place)
     if architecture not in target.capabilities:
         wanted = f"{target.gpu or 'another GPU'} ({', '.join(target.capabilities)})"

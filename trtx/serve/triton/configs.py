@@ -11,7 +11,7 @@ from trtx.serve.triton.pbtxt import Symbol, entries
 
 Message = dict[str, Any]
 LABELS = "labels.txt"
-_TYPES = {"float32": "FP32", "float16": "FP16", "int32": "INT32", "bytes": "STRING"}
+_TYPES = {"float32": "FP32", "float16": "FP16", "int32": "INT32", "bool": "BOOL", "bytes": "STRING"}
 
 
 class Configs:

@@ -60,7 +60,8 @@ def export(engine: Engine, folder: Path, name: str | None = None) -> Path:
 def _check_servable(engine: Engine, configs: Configs) -> None:
     """Every obstacle at once, since each rebuild takes minutes."""
     manifest = engine.manifest
-    if manifest.tensorrt is None or manifest.tensorrt.rtx:
+    target = manifest.tensorrt
+    if target is None or not nvinfer.Version(target.rtx, target.version).triton:
         raise TrtxError(
             f"is a {'TensorRT-RTX' if manifest.tensorrt else 'CPU'} engine, which Triton cannot load",
             "rebuild it on the server's GPU, with the TensorRT that your Triton release has:",
