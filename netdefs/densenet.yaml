@@ -14,7 +14,7 @@ define:
     conv1: Conv(c=4 * growth)
     norm2: relu(BN())
     conv2: Conv(c=growth, k=3)
-  DenseBlock(x, *, n): repeat(n, cat(_, DenseLayer()), name='denselayer', first=1)
+  DenseBlock(x, *, n): repeat(n, cat(_, DenseLayer(_)), name='denselayer', first=1)
   Transition(x):
     norm: relu(BN())
     conv: Conv(c=x.c // 2)

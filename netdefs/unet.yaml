@@ -11,7 +11,7 @@ define:
   Down(x, *, c):
     maxpool_conv: seq(maxpool(k=2), Double(c=c))
   # Pooling drops the last row or column of an odd size.
-  padded(x, like): x if x.shape[2:] == like.shape[2:] else pad(bottom=like.h - x.h, right=like.w - x.w)
+  padded(x, like): x if x.shape[2:] == like.shape[2:] else pad(x, bottom=like.h - x.h, right=like.w - x.w)
   Up(x, skip):
     up: upsample(x, mode=bilinear, align_corners=true) if interpolate else Deconv(x, c=skip.c, k=2, s=2)
     conv: Double(cat(skip, padded(up, skip)), c=max(width, skip.c // 2) if interpolate else skip.c, middle=skip.c)

@@ -1,4 +1,4 @@
-# VGG, with torchvision's weight names. `counts` are the convolutions in each stage.
+# VGG, with torchvision's weight names. `counts` says how many convolutions each of the five stages has.
 netdef: 1
 params: {classes: 1000, size: 224, counts: [2, 2, 3, 3, 3], bn: false}
 variants:
@@ -12,12 +12,14 @@ variants:
   vgg19_bn: {counts: [2, 2, 4, 4, 4], bn: true}
 fit: [classes]
 define:
-  # `features` is one flat nn.Sequential, so its steps are listed first. A number is a convolution's width.
-  stage(c, n): ([c, 'bn', 'relu'] if bn else [c, 'relu']) * counts[n] + ['pool']
-  Step(x, *, kind): BN() if kind == 'bn' else
-                    relu() if kind == 'relu' else
-                    maxpool(k=2) if kind == 'pool' else
-                    Conv(c=kind, k=3, bias=true)
+  # torchvision numbers all of `features` in one run, so its steps are listed first and then built in order.
+  # A step is 'bn', 'relu', 'pool', or a number, which is a convolution's width.
+  conv_steps(c): ([c, 'bn', 'relu'] if bn else [c, 'relu'])
+  stage(c, n): conv_steps(c) * counts[n] + ['pool']
+
+  ConvOrBN(x, *, kind): BN() if kind == 'bn' else Conv(c=kind, k=3, bias=true)
+  ReluOrPool(x, *, kind): relu() if kind == 'relu' else maxpool(k=2)
+  Step(x, *, kind): ReluOrPool(kind=kind) if kind == 'relu' or kind == 'pool' else ConvOrBN(kind=kind)
 inputs:
   images: [3, size, size]
 layers:

@@ -30,7 +30,7 @@ define:
     bn2: relu(BN())
     conv3: Conv(c=4 * c)
     bn3: BN()
-    se: SqueezeExcite(c=c // 4) if excite else bn3
+    se: SqueezeExcite(bn3, c=c // 4) if excite else bn3
     downsample: x if s == 1 and x.c == 4 * c else seq(Conv(x, c=4 * c, s=s), BN())
     out: relu(se + downsample)
 

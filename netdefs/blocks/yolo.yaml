@@ -31,10 +31,10 @@ define:
   # C2f with narrower bottlenecks. `nested` puts a C3k in the place of each; `attend` follows each with attention.
   C3k2(x, *, c, n=1, e=0.5, g=1, add=true, nested=false, attend=false):
     cv1 as a, b: chunk(CBR(c=2 * int(c * e)), n=2)
-    m: >-
-      chain(n, seq(Bottleneck(e=0.5, g=g, add=add), PSABlock()) if attend
-      else C3k(g=g, add=add) if nested else Bottleneck(e=0.5, g=g, add=add))
+    m: chain(n, C3k2Attention(g=g, add=add) if attend else C3k2Unit(g=g, add=add, nested=nested))
     cv2: CBR(cat(a, b, m), c=c)
+  C3k2Unit(x, *, g, add, nested): C3k(g=g, add=add) if nested else Bottleneck(e=0.5, g=g, add=add)
+  C3k2Attention(x, *, g, add): seq(Bottleneck(e=0.5, g=g, add=add), PSABlock())
 
   pools(x, *, k): each([x] * len(k), maxpool(k=k[i], s=1, p=k[i] // 2))
 
@@ -61,8 +61,8 @@ define:
     proj: CBR(mixed + pe, c=x.c, act=identity)
 
   PSABlock(x, *, heads=max(x.c // 64, 1)):
-    attn: x + PixelAttention(heads=heads)
-    ffn: attn + seq(CBR(c=2 * x.c), CBR(c=x.c, act=identity))
+    attn: x + PixelAttention(x, heads=heads)
+    ffn: attn + seq(CBR(attn, c=2 * x.c), CBR(c=x.c, act=identity))
 
   C2PSA(x, *, n=1, e=0.5):
     cv1 as a, b: chunk(CBR(c=2 * int(x.c * e)), n=2)
