@@ -148,7 +148,7 @@ MISTAKES = [
     (lambda net, x: net.input("x", [1]), "already given"),
     (lambda net, x: net.output(net.relu(x)), "has no name"),
     (lambda net, x: net.output("lsat"), "did you mean last"),
-    (inside_a_block, "(?s)groups do not divide.*called from .*test_network.py"),
+    (inside_a_block, "(?s)groups do not divide.*called from .*test_compose.py"),
     (hidden_by_an_argument, "pass it as an argument"),
 ]
 

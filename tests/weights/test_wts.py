@@ -9,11 +9,13 @@ import pytest
 from trtx.errors import TrtxError
 from trtx.formats.catalog import ROOT
 from trtx.formats.files import beside
-from trtx.weights import Facts, read, reader, write
+from trtx.weights import Metadata, read, reader, write
 
 CLEAN = "3\na.weight 3 3f800000 00000000 c0200000\nempty 0\nb/c 1 3e800000\n"
 ARRAYS = {"a.weight": np.array([[1, 0, -2.5]]), "empty": np.zeros(0), "b/c": np.array(0.25)}
-FACTS = Facts(shapes={"a.weight": (1, 3)}, labels=("chat", "猫"), task="pose", params={"keypoints": [5, 2]})
+METADATA = Metadata(
+    shapes={"a.weight": (1, 3)}, labels=("chat", "猫"), task="pose", params={"keypoints": [5, 2]}
+)
 
 
 @pytest.fixture
@@ -58,7 +60,7 @@ def test_dialects_give_the_same_weights(path, text):
         "b/c": [0.25],
     }
     assert all(array.dtype == np.float32 for array in weights.arrays.values())
-    assert (weights.digest, weights.facts) == (digest, Facts())
+    assert (weights.digest, weights.facts) == (digest, Metadata())
 
 
 @pytest.mark.parametrize("spell", ["{:08x}".format, hex])
@@ -114,17 +116,17 @@ def test_missing_file_says_how_to_make_one(path):
 
 
 def test_facts_come_and_go_with_their_weights(path):
-    write(path, ARRAYS, FACTS)
+    write(path, ARRAYS, METADATA)
     path.write_bytes(CLEAN.replace("\n", "\r\n").encode())
-    assert read(path).facts == FACTS
+    assert read(path).facts == METADATA
     write(path, ARRAYS)
-    assert read(path).facts == Facts()
+    assert read(path).facts == Metadata()
 
 
 def test_sidecar_of_other_weights_is_ignored_aloud(path, caplog):
-    write(path, ARRAYS, FACTS)
+    write(path, ARRAYS, METADATA)
     path.write_text(CLEAN.replace("3e8", "3f8"))
-    assert read(path).facts == Facts()
+    assert read(path).facts == Metadata()
     assert "describes other weights" in caplog.text
 
 
@@ -133,23 +135,23 @@ def test_sidecar_of_other_weights_is_ignored_aloud(path, caplog):
     [({"version": 2}, "version 2"), ({"task": "fly"}, "task"), ({"shapes": {"b/c": [2]}}, "shape [2]")],
 )
 def test_bad_sidecar(path, change, cause):
-    write(path, ARRAYS, FACTS)
+    write(path, ARRAYS, METADATA)
     beside(path).write_text(json.dumps(json.loads(beside(path).read_bytes()) | change))
     assert refusal(path).startswith(f"{beside(path)}: ")
     assert cause in refusal(path)
 
 
 def test_refused_write_keeps_the_old_file(path):
-    write(path, ARRAYS, FACTS)
+    write(path, ARRAYS, METADATA)
     with pytest.raises(TrtxError, match="'a b'"):
         write(path, {"a b": np.ones(1)})
-    assert read(path).facts == FACTS
+    assert read(path).facts == METADATA
 
 
 def test_one_large_tensor_streams(path):
     array = np.arange(1_000_000, dtype=np.float32)
     tracemalloc.start()
-    write(path, {"a": array}, Facts())
+    write(path, {"a": array}, Metadata())
     writing = tracemalloc.get_traced_memory()[1]
     weights = read(path)
     reading = tracemalloc.get_traced_memory()[1]
@@ -166,7 +168,7 @@ def test_needs_no_torch():
 
 def test_paths_may_be_text(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    write("~/a.wts", {"w": np.arange(3)}, Facts(labels=("cat",)))
+    write("~/a.wts", {"w": np.arange(3)}, Metadata(labels=("cat",)))
     found = read(str(tmp_path / "a.wts"))
     assert (found.path, found.facts.labels) == (tmp_path / "a.wts", ("cat",))
     assert found.arrays["w"].tolist() == [0, 1, 2]

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CHECKPOINT",
         help="a .pt, .pth or .safetensors file, or a well-known name to download, such as yolov5s",
     )
-    source.add_argument("-w", "--weights", metavar="CHECKPOINT", help="the same, as tensorrtx spells it")
+    source.add_argument("-w", "--weights", metavar="CHECKPOINT", help="the same, as tensorrtx names it")
     parser.add_argument("-o", "--output", metavar="FILE", help="a file or folder (default: weights/STEM.wts)")
     parser.add_argument("-t", "--type", choices=KINDS, help="the task, if the checkpoint doesn't state it")
 

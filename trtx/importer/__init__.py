@@ -1,1 +1,1 @@
-"""From a trained model to a netdef, a config and weights."""
+"""The importers, which turn a trained model into a netdef, a config and weights."""

@@ -1,4 +1,4 @@
-"""torch.nn's layers as netdef calls, from a class's name and the attributes of a module or of its record."""
+"""Translates torch.nn's layers into netdef calls, given a class's name and the module's attributes."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ Attributes = Mapping[str, Any]  # vars(module), or a Record's attributes
 
 @dataclass(frozen=True)
 class Call:
+    """A netdef function or block with its settings, not yet applied to any tensor."""
+
     function: str
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -20,12 +22,13 @@ class Call:
         return f"{self.function}({', '.join([*tensors, *settings])})"
 
 
-class Word(str):
-    """Text of our own that goes into a netdef as it is. Any other text is refused."""
+class Verbatim(str):
+    """Text that trtx wrote, which `literal` copies into a netdef as it is."""
 
 
 def literal(value: Any) -> str:
-    if isinstance(value, Word):
+    """Return a setting as netdef text. Strings are refused, since a checkpoint's could hold anything."""
+    if isinstance(value, Verbatim):
         return value
     if value is None or isinstance(value, bool):
         return str(value).lower()
@@ -41,9 +44,9 @@ def call(function: str, **settings: Any) -> Call:
 
 
 def leaf(class_name: str, attributes: Attributes, path: str = "") -> Call | None:
-    """The call for a torch.nn layer, such as `Conv2d`, in evaluation mode; None for another class.
+    """Return the call for a torch.nn layer in evaluation mode, or None for any other class.
 
-    A layer whose settings no call can express is a TrtxError that names `path`.
+    A layer whose settings no call can express raises a TrtxError that names `path`.
     """
     module, _, name = class_name.rpartition(".")
     if module and not module.startswith("torch.nn."):
@@ -74,11 +77,13 @@ def _pair(value: Any) -> tuple[Any, Any]:
 
 
 def _short(value: Any) -> Any:
+    """Return a height and a width as one number if they are equal."""
     height, width = _pair(value)
     return height if height == width else [height, width]
 
 
-def _unless(defaults: Mapping[str, Any], function: str, **settings: Any) -> Call:
+def _call_without(defaults: Mapping[str, Any], function: str, **settings: Any) -> Call:
+    """Return a call that leaves out the settings which equal their defaults."""
     return Call(function, {k: v for k, v in settings.items() if k not in defaults or defaults[k] != v})
 
 
@@ -93,7 +98,7 @@ def _conv(a: Attributes) -> Call:
     if a["padding"] == "same" and not all(span % 2 for span in spans):
         raise _UnsupportedError("padding='same' and an even kernel")
     padding = half if a["padding"] == "same" else 0 if a["padding"] == "valid" else _short(a["padding"])
-    return _unless(
+    return _call_without(
         {"k": 1, "s": 1, "p": half, "d": 1, "g": 1, "bias": False},
         "Conv", c=a["out_channels"], k=_short(a["kernel_size"]), s=_short(a["stride"]), p=padding,
         d=_short(a["dilation"]), g=a["groups"], bias=_has(a, "bias"),
@@ -102,7 +107,7 @@ def _conv(a: Attributes) -> Call:
 
 def _deconv(a: Attributes) -> Call:
     _require({**a, "dilation": _short(a["dilation"])}, padding_mode="zeros", dilation=1)
-    return _unless(
+    return _call_without(
         {"s": 1, "p": 0, "output_padding": 0, "g": 1, "bias": True},
         "Deconv", c=a["out_channels"], k=_short(a["kernel_size"]), s=_short(a["stride"]),
         p=_short(a["padding"]), output_padding=_short(a["output_padding"]), g=a["groups"],
@@ -112,20 +117,20 @@ def _deconv(a: Attributes) -> Call:
 
 def _batch_norm(a: Attributes) -> Call:
     _require(a, affine=True, track_running_stats=True)
-    return _unless({"eps": 1e-5}, "BN", eps=a["eps"])
+    return _call_without({"eps": 1e-5}, "BN", eps=a["eps"])
 
 
 def _layer_norm(a: Attributes) -> Call:
     if len(a["normalized_shape"]) != 1 or not (_has(a, "weight") and _has(a, "bias")):
         raise _UnsupportedError("several axes, or no weight or bias")
-    return _unless({"eps": 1e-5}, "LayerNorm", eps=a["eps"])
+    return _call_without({"eps": 1e-5}, "LayerNorm", eps=a["eps"])
 
 
 def _pool(function: str, a: Attributes) -> Call:
     _require({**a, "dilation": _short(a.get("dilation", 1))}, dilation=1, divisor_override=None)
     _require(a, return_indices=False)
     kernel = _short(a["kernel_size"])
-    return _unless(
+    return _call_without(
         {"s": kernel, "p": 0, "ceil": False, "count_padding": True},
         function, k=kernel, s=_short(a["stride"] or kernel), p=_short(a["padding"]),
         ceil=bool(a["ceil_mode"]), count_padding=bool(a.get("count_include_pad", True)),
@@ -138,19 +143,19 @@ def _adaptive_pool(kind: str, a: Attributes) -> Call:
         raise _UnsupportedError(f"output_size={size}")
     if kind == "max":
         return call("max", axes=[2, 3], keep=True)
-    return _unless({"to": 1}, "adaptive_avgpool", to=size)
+    return _call_without({"to": 1}, "adaptive_avgpool", to=size)
 
 
 def _upsample(a: Attributes) -> Call:
     if a["mode"] not in ("nearest", "bilinear"):
         raise _UnsupportedError(f"mode={a['mode']!r:.60}")
     defaults = {"scale": 2, "mode": "nearest", "align_corners": False}
-    how = {"mode": Word(a["mode"]), "align_corners": bool(a.get("align_corners"))}
+    how = {"mode": Verbatim(a["mode"]), "align_corners": bool(a.get("align_corners"))}
     if a.get("size") is not None:
-        return _unless(defaults, "resize", to=_short(a["size"]), **how)
+        return _call_without(defaults, "resize", to=_short(a["size"]), **how)
     if any(scale != int(scale) for scale in _pair(a["scale_factor"])):
         raise _UnsupportedError(f"scale_factor={a['scale_factor']}")
-    return _unless(defaults, "upsample", scale=_short([*map(int, _pair(a["scale_factor"]))]), **how)
+    return _call_without(defaults, "upsample", scale=_short([*map(int, _pair(a["scale_factor"]))]), **how)
 
 
 def _pad(a: Attributes) -> Call:
@@ -158,7 +163,7 @@ def _pad(a: Attributes) -> Call:
     if len(a["padding"]) != 4 or min(a["padding"]) < 0:
         raise _UnsupportedError(f"padding={a['padding']}")
     sides = dict(zip(("left", "right", "top", "bottom"), a["padding"], strict=True))
-    return _unless(dict.fromkeys(sides, 0), "pad", **sides)
+    return _call_without(dict.fromkeys(sides, 0), "pad", **sides)
 
 
 def _only(function: str, **allowed: Any) -> Callable[[Attributes], Call]:
@@ -171,13 +176,13 @@ def _only(function: str, **allowed: Any) -> Callable[[Attributes], Call]:
 
 def _flatten(a: Attributes) -> Call:
     _require(a, end_dim=-1)
-    return _unless({"axis": 1}, "flatten", axis=a.get("start_dim", 1))
+    return _call_without({"axis": 1}, "flatten", axis=a.get("start_dim", 1))
 
 
 def _softmax(a: Attributes) -> Call:
     if a.get("dim") is None:
         raise _UnsupportedError("no dim")
-    return _unless({"axis": 1}, "softmax", axis=a["dim"])
+    return _call_without({"axis": 1}, "softmax", axis=a["dim"])
 
 
 _PLAIN = {
@@ -192,7 +197,7 @@ _READERS: dict[str, Callable[[Attributes], Call]] = {
     "LayerNorm": _layer_norm,
     **dict.fromkeys(
         ("Linear", "NonDynamicallyQuantizableLinear"),
-        lambda a: _unless({"bias": True}, "Linear", c=a["out_features"], bias=_has(a, "bias")),
+        lambda a: _call_without({"bias": True}, "Linear", c=a["out_features"], bias=_has(a, "bias")),
     ),
     "MaxPool2d": lambda a: _pool("maxpool", a),
     "AvgPool2d": lambda a: _pool("avgpool", a),
@@ -203,8 +208,8 @@ _READERS: dict[str, Callable[[Attributes], Call]] = {
     "Flatten": _flatten,
     "Softmax": _softmax,
     "ChannelShuffle": lambda a: call("shuffle", groups=a["groups"]),
-    "LeakyReLU": lambda a: _unless({"slope": 0.01}, "leaky_relu", slope=a["negative_slope"]),
-    "ELU": lambda a: _unless({"alpha": 1}, "elu", alpha=a["alpha"]),
+    "LeakyReLU": lambda a: _call_without({"slope": 0.01}, "leaky_relu", slope=a["negative_slope"]),
+    "ELU": lambda a: _call_without({"alpha": 1}, "elu", alpha=a["alpha"]),
     "GELU": _only("gelu", approximate="none"),
     "Softplus": _only("softplus", beta=1, threshold=20),
 }

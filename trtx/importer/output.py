@@ -1,4 +1,4 @@
-"""The folder that an import writes, and the error for a module that it cannot write."""
+"""Writes an import's folder, and builds the error for a module that cannot be imported."""
 
 import hashlib
 import logging
@@ -26,11 +26,12 @@ def write_model(
     netdef_text: str,
     config: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
-    facts: weights.Facts | None = None,
+    metadata: weights.Metadata | None = None,
 ) -> Path:
-    """Write netdef.yaml, weights.wts and config.yaml, and return the last. `config` need not name the others.
+    """Write netdef.yaml, weights.wts and config.yaml, and return the config's path.
 
-    An edited file stays if the import would write what it wrote before. Otherwise nothing is written.
+    A file that the user edited is kept if the import would write what it wrote before. If it would write
+    something else, the import is refused and no file changes.
     """
     settings = {"config": 1, "netdef": "netdef.yaml", "weights": "weights.wts", **config}
     if not arrays:
@@ -55,7 +56,7 @@ def write_model(
     with files.replacing(*texts) as drafts:
         for draft, text in zip(drafts, texts.values(), strict=True):
             draft.write(f"{_stamp(text)}\n{text}".encode())
-        described = (facts or weights.Facts()).model_copy(update={"shapes": shapes})
+        described = (metadata or weights.Metadata()).model_copy(update={"shapes": shapes})
         if arrays:
             weights.write(folder / "weights.wts", arrays, described)
     return folder / "config.yaml"
@@ -82,12 +83,12 @@ def _may_replace(path: Path, text: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """Text from a checkpoint, for one line of a message."""
+    """Escape text from a checkpoint, if need be, so that it fits on one line of a message."""
     return text if text.isprintable() else ascii(text)
 
 
 def block_name(class_name: str) -> str:
-    """The name of the block that stands for a class: `models.common.my_block` is My_block."""
+    """Return the name of the block for a class: `models.common.my_block` gives My_block."""
     name = re.sub(r"\W", "_", class_name.rpartition(".")[2], flags=re.ASCII).lstrip("_0123456789")
     return name[:1].upper() + name[1:] or "Block"
 
@@ -98,7 +99,10 @@ def unknown_module(
     children: Mapping[str, str] | Iterable[str],
     remedy: str = "save that as blocks.yaml, finish it, and import again with --use blocks.yaml",
 ) -> TrtxError:
-    """`children` are the names of the module's children, each with its call where that is known."""
+    """Return the error for an unknown class, with the skeleton of a block for the user to finish.
+
+    `children` holds the names of the module's children, each with its call where that is known.
+    """
     calls = dict(children) if isinstance(children, Mapping) else dict.fromkeys(children, "")
     lines = [f"    {printable(name)}: {call or '...'}" for name, call in list(calls.items())[:_SHOWN]]
     if len(calls) > _SHOWN:

@@ -1,14 +1,13 @@
-"""Making, merging and printing the syntax trees of netdef expressions."""
+"""Builds and merges the syntax trees of netdef expressions."""
 
 import ast
-import json
-import re
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 from trtx.importer.leaves import Call, literal
-from trtx.netdef.syntax import Definition, Expression, Line
+from trtx.importer.writer import expression_text
+from trtx.netdef.syntax import Line
 
 COUNTED = ("repeat", "chain", "each")  # the containers that set `i`
 
@@ -22,27 +21,29 @@ def call(function: str, *arguments: ast.expr) -> ast.Call:
 
 
 def applied(settings: Call, tensors: Sequence[ast.expr]) -> ast.Call:
+    """Return the tree of a call with these tensors as its positional arguments."""
     tree = parse(settings.text())
     tree.args = list(tensors)
     return tree
 
 
 def callee(tree: ast.AST) -> str:
+    """Return the name that a tree calls, or an empty string if it is not a call."""
     return tree.func.id if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) else ""
 
 
-def text(tree: ast.expr) -> str:
-    return re.sub(r"\b(True|False|None)\b(?!['\"])", lambda word: word[0].lower(), ast.unparse(tree))
-
-
 def sequence(calls: Sequence[ast.expr]) -> ast.expr:
-    if len({*map(text, calls)}) == 1:
+    """Return a `seq` of the calls, or a `repeat` if they are all the same."""
+    if len({*map(expression_text, calls)}) == 1:
         return call("repeat", ast.Constant(len(calls)), calls[0])
     return call("seq", *calls)
 
 
 def generalised(lines: Sequence[Line], width: int | None) -> tuple[tuple[Line, ...], dict[str, int]]:
-    """A block's lines with its width as `c` and its depth as `n`, so that other instances can share them."""
+    """Rewrite a block's width as `c` and its depth as `n`, so that other modules can share its lines.
+
+    Returns the new lines, and the values that `c` and `n` have for this module.
+    """
     lines = deepcopy(tuple(lines))
     nodes = [node for line in lines for node in ast.walk(line.value.tree)]
     taken = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -52,7 +53,7 @@ def generalised(lines: Sequence[Line], width: int | None) -> tuple[tuple[Line, .
     for node in calls if width and "c" not in taken else ():
         words = {word.arg: word for word in node.keywords if isinstance(word.value, ast.Constant)}
         if width and "c" in words and (share := _share(ast.literal_eval(words["c"].value), width)):
-            if "g" in words and text(words["g"].value) == text(words["c"].value):
+            if "g" in words and expression_text(words["g"].value) == expression_text(words["c"].value):
                 words["g"].value = parse(share)
             words["c"].value, settings["c"] = parse(share), width
     counted = [line.value.tree for line in lines if callee(line.value.tree) in ("repeat", "chain")]
@@ -63,14 +64,15 @@ def generalised(lines: Sequence[Line], width: int | None) -> tuple[tuple[Line, .
 
 
 def _share(channels: int, width: int) -> str:
+    """Return `channels` as an expression in the width `c`, or an empty string if there is no simple one."""
     shares = {width / n: f"c // {n}" for n in (2, 4, 8)} | {width * n: f"{n} * c" for n in (2, 3, 4)}
     return "c" if channels == width else shares.get(channels, "")
 
 
 def by_index(trees: Sequence[Any]) -> ast.expr:
-    """One expression that is trees[i], with what they have in common written once."""
+    """Return one expression that equals trees[i], with what the trees have in common written once."""
     first = trees[0]
-    if len({*map(text, trees)}) == 1:
+    if len({*map(expression_text, trees)}) == 1:
         return first
     if all(isinstance(tree, ast.Constant) for tree in trees):
         return parse(f"{literal([tree.value for tree in trees])}[i]")
@@ -88,24 +90,3 @@ def by_index(trees: Sequence[Any]) -> ast.expr:
 
 def _form(tree: Any) -> tuple[Any, ...]:
     return (callee(tree), len(tree.args), *(word.arg for word in tree.keywords)) if callee(tree) else ()
-
-
-def line_text(line: Line) -> str:
-    key = f"{line.key} as {', '.join(line.aliases)}" if line.aliases else line.key
-    return f"{_scalar(key)}: {_scalar(text(line.value.tree))}"
-
-
-def definition_text(definition: Definition) -> list[str]:
-    """Its entry under `define:`, unindented."""
-    signature, body = definition.signature, definition.body
-    names = [*signature.positional, *(["*"] if signature.keywords else []), *signature.keywords]
-    defaults = {name: f"{name}={text(value.tree)}" for name, value in definition.defaults.items()}
-    head = _scalar(f"{signature.name}({', '.join(defaults.get(name, name) for name in names)})")
-    if isinstance(body, Expression):
-        return [f"{head}: {_scalar(text(body.tree))}"]
-    return [f"{head}:", *(f"  {line_text(line)}" for line in body)]
-
-
-def _scalar(value: str) -> str:
-    plain = re.match(r"[\w(]", value) and value != "null" and not re.search(r":\s|\s#|:$", value)
-    return value if plain else json.dumps(value, ensure_ascii=False)

@@ -1,7 +1,9 @@
-"""Weight files: reading and writing .wts, and exporting checkpoints to it. None of it needs torch."""
+"""Reads and writes .wts files, and exports checkpoints to them, all without torch."""
 
 from trtx.weights.convert import KINDS, export
-from trtx.weights.facts import Facts
+from trtx.weights.metadata import Metadata
 from trtx.weights.wts import Weights, read, write
 
-__all__ = ["KINDS", "Facts", "Weights", "export", "read", "write"]
+Facts = Metadata  # another name for it, which programs use
+
+__all__ = ["KINDS", "Facts", "Metadata", "Weights", "export", "read", "write"]

@@ -1,4 +1,4 @@
-"""Finding the model in a checkpoint, with neither torch nor the code that trained it."""
+"""Finds the model in a checkpoint, with neither torch nor the code that trained it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,7 +52,7 @@ def load(path: Path) -> Checkpoint:
 
 @contextmanager
 def damage_reported(path: Path) -> Iterator[None]:
-    """A damaged pickle can put any value anywhere, so following it can raise any exception."""
+    """Report any exception as damage to the file, since a broken pickle can put any value anywhere."""
     try:
         yield
     except TrtxError:
@@ -66,7 +66,7 @@ def damage_reported(path: Path) -> Iterator[None]:
 
 
 def entries(value: Any) -> dict[Any, Any]:
-    """The contents of a dictionary or of an object, such as a Namespace; empty for anything else."""
+    """Return the contents of a dictionary or of an object, such as a Namespace, and otherwise nothing."""
     if isinstance(value, Record):
         return value.items or value.attributes
     return value if isinstance(value, dict) else {}
@@ -77,7 +77,7 @@ def _is_module(value: Any) -> bool:
 
 
 def _is_tensor(value: Any) -> bool:
-    """Sparse and quantised tensors count, so that they are refused rather than dropped."""
+    """Say whether a value is a tensor. Sparse and quantised ones count, so that none is dropped unseen."""
     if isinstance(value, Record):
         return value.class_name.startswith(_TENSOR_BUILDERS)
     return isinstance(value, Tensor)
@@ -88,7 +88,7 @@ def _tensor_count(value: Any) -> int:
 
 
 def _find_weights(value: Any, path: Path, keys: tuple[str, ...] = ()) -> tuple[tuple[str, ...], Any]:
-    """The module or state dict to export, or None, and the keys that lead to it."""
+    """Return the keys that lead to the module or state dict to export, and that object or None."""
     if _is_module(value):
         return keys, value
     contents = entries(value)
@@ -118,7 +118,7 @@ def _unwrap(module: Record) -> Record:
 
 
 def _state_dict(model: Record) -> dict[str, Any]:
-    """What Module.state_dict gives: a shared module under each of its names, no non-persistent buffers."""
+    """Return what Module.state_dict would: shared modules under each name, and only persistent buffers."""
     state = {}
     pending = [("", model)]
     for _ in range(_MODULE_LIMIT):

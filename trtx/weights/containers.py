@@ -1,4 +1,4 @@
-"""The layouts that checkpoints come in: torch.save's three, and safetensors."""
+"""Reads the file layouts that checkpoints come in: torch.save's three, and safetensors."""
 
 import json
 import os
@@ -29,7 +29,7 @@ SAVE_STATE_DICT = "save the float model with torch.save(model.state_dict(), FILE
 
 
 def read_container(path: Path) -> Any:
-    """The object that was saved, as plain values, Records and Tensors. The contents decide the layout."""
+    """Return the saved object as plain values, Records and Tensors. The file's contents tell its layout."""
     with reading(path) as file:
         head = file.read(512)
         file.seek(0)
@@ -92,7 +92,7 @@ def _next_storage(path: Path, file: BinaryIO, dtype: np.dtype | None) -> Storage
 
 
 def _read_legacy(path: Path, file: BinaryIO) -> Any:
-    """Five pickles (magic number, protocol, system, the object, storage keys), then the storages."""
+    """Read five pickles (magic number, protocol, system, object, storage keys), and then the storages."""
     if unpickle(file) != _LEGACY_MAGIC:
         raise TrtxError("is a pickle, but not one that torch.save wrote", SAVE_STATE_DICT, place=path)
     unpickle(file)
@@ -114,7 +114,7 @@ def _read_legacy(path: Path, file: BinaryIO) -> Any:
 
 
 def _read_tar(path: Path, file: BinaryIO) -> Any:
-    """PyTorch 0.1's layout, which torchvision's first ResNets have. Nothing is extracted."""
+    """Read PyTorch 0.1's layout, which torchvision's first ResNets have, without extracting anything."""
     with tarfile.open(path, "r:") as archive:
         starts = {member.name: member.offset_data for member in archive}
     if not starts.keys() >= {"storages", "tensors", "pickle"}:

@@ -1,4 +1,4 @@
-"""From a checkpoint, on disk or well known, to a .wts and its sidecar."""
+"""Converts a checkpoint, on disk or published, to a .wts and its sidecar."""
 
 import logging
 import os
@@ -11,10 +11,10 @@ from trtx.formats import catalog
 from trtx.formats.files import beside, check_output
 from trtx.weights import download
 from trtx.weights.checkpoint import Checkpoint, damage_reported, load
-from trtx.weights.describe import stated_facts, with_anchor_entries
-from trtx.weights.facts import Facts, Task
+from trtx.weights.metadata import Metadata, Task
 from trtx.weights.reader import is_finite, refuse_not_finite
 from trtx.weights.wts import write
+from trtx.weights.yolo import stated_metadata, with_anchor_entries
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,12 @@ def export(checkpoint: str | Path, output: str | Path | None = None, kind: str |
     log.info("read %d tensors from %s%s", len(loaded.arrays), loaded.path, loaded.key and f" ({loaded.key})")
     with damage_reported(loaded.path), np.errstate(over="ignore"):
         arrays = with_anchor_entries(loaded)
-        facts = _imagenet_facts() if published in download.HUGGING_FACE else stated_facts(loaded)
+        metadata = _imagenet_metadata() if published in download.HUGGING_FACE else stated_metadata(loaded)
         # As float32, since a float64 can overflow on the way.
         broken = [name for name, array in arrays.items() if not is_finite(np.asarray(array, np.float32))]
     refuse_not_finite(broken, loaded.path)
-    if kind is not None and facts.task not in (None, KINDS[kind]):
-        log.warning("%s is a %s model, so the type %s is ignored", source, facts.task, kind)
+    if kind is not None and metadata.task not in (None, KINDS[kind]):
+        log.warning("%s is a %s model, so the type %s is ignored", source, metadata.task, kind)
     if loaded.model is None and any(
         name.endswith(".anchors") and f"{name.removesuffix('anchors')}strides" not in arrays
         for name in arrays
@@ -55,19 +55,19 @@ def export(checkpoint: str | Path, output: str | Path | None = None, kind: str |
             "a state dict lacks the strides that tensorrtx needs; for it, export the whole checkpoint"
         )
     shapes = {name: array.shape for name, array in arrays.items()}
-    task = facts.task or KINDS.get(kind or "")
-    write(target, arrays, facts.model_copy(update={"shapes": shapes, "task": task}))
+    task = metadata.task or KINDS.get(kind or "")
+    write(target, arrays, metadata.model_copy(update={"shapes": shapes, "task": task}))
     return target
 
 
 def open_checkpoint(checkpoint: str | Path) -> Checkpoint:
-    """A checkpoint on disk, or else the published one of that name."""
+    """Load a checkpoint from disk, or else the published one of that name."""
     source, _, published = _locate(checkpoint)
     return _load_published(published) if published else load(source)
 
 
 def _locate(checkpoint: str | Path) -> tuple[Path, str, str | None]:
-    """The path, its stem, and the name to download if there is no such file."""
+    """Return the path, its stem, and the name to download if there is no such file."""
     given = Path(os.path.expanduser(checkpoint))  # noqa: PTH111 (Path's raises on an unknown user)
     if source := _on_disk(given):
         return source, source.stem, None
@@ -132,8 +132,8 @@ def _load_published(name: str) -> Checkpoint:
         ) from error
 
 
-def _imagenet_facts() -> Facts:
-    """These models' classes are ImageNet-1k's synsets in sorted order, as the shipped list's are."""
+def _imagenet_metadata() -> Metadata:
+    """Describe an ImageNet-1k classifier, whose classes are in the shipped list's order."""
     labels = catalog.shipped("labels").get("imagenet")
     names = tuple(labels.read_text(encoding="utf-8").splitlines()) if labels else None
-    return Facts(labels=names, task="classify", params={"classes": 1000}, size=(224, 224))
+    return Metadata(labels=names, task="classify", params={"classes": 1000}, size=(224, 224))

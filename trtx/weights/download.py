@@ -1,4 +1,4 @@
-"""Well-known checkpoints, fetched from their publishers into the cache."""
+"""Downloads well-known checkpoints from their publishers into the cache."""
 
 import http.client
 import logging
@@ -44,7 +44,7 @@ NAMES = (*GITHUB, *HUGGING_FACE)
 
 
 def published_name(text: str) -> str | None:
-    """The name in NAMES that `text` spells. Publishers themselves write both YOLOX-s and yolox_s."""
+    """Find `text` in NAMES, ignoring case, - and _, since publishers write both YOLOX-s and yolox_s."""
 
     def plain(name: str) -> str:
         return name.lower().replace("-", "").replace("_", "")

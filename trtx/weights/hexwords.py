@@ -1,4 +1,4 @@
-"""Float32 values as the words of a .wts line: the hex digits of their big-endian bits."""
+"""Converts between float32 values and the words of a .wts line, which are their big-endian bits in hex."""
 
 import binascii
 import re
@@ -17,7 +17,7 @@ def encode(values: np.ndarray) -> bytes:
 
 
 def decode(text: bytes) -> np.ndarray:
-    """The big-endian floats in `text`. A ValueError quotes the first word that is not one."""
+    """Return the floats in `text`, or raise a ValueError that quotes the first word that is not one."""
     text = text.strip()
     with suppress(ValueError):
         if text.startswith(b"0x"):
@@ -32,7 +32,7 @@ def decode(text: bytes) -> np.ndarray:
 
 
 def _decode_even(text: bytes, prefix: bytes) -> np.ndarray:
-    """Words that are each the prefix, eight digits and a space."""
+    """Decode words that each consist of the prefix, eight digits and a space."""
     width = len(prefix) + 9
     count, rest = divmod(len(text), width)
     columns = [*enumerate(prefix), (width - 1, ord(" "))]
@@ -42,7 +42,7 @@ def _decode_even(text: bytes, prefix: bytes) -> np.ndarray:
 
 
 def _decode_ragged(text: bytes) -> np.ndarray:
-    """Words of any width, with any spacing: each is cut out as eight bytes, and padded with zeros."""
+    """Decode words of any width and spacing, by cutting each out as eight bytes padded with zeros."""
     padded = b" " * 8 + text + b" "
     characters = np.frombuffer(padded, np.uint8)
     blank = (characters == ord(" ")) | (characters - np.uint8(9) < 5)  # tab to carriage return
@@ -61,5 +61,5 @@ def _decode_ragged(text: bytes) -> np.ndarray:
 
 
 def _floats(words: np.ndarray) -> np.ndarray:
-    """Each of `words` is eight hex digits, held as one integer so that NumPy moves them together."""
+    """Decode words of eight hex digits, each held as one integer so that NumPy moves them together."""
     return np.frombuffer(binascii.unhexlify(np.ascontiguousarray(words, "<u8").data), ">f4")

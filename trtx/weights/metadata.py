@@ -1,4 +1,4 @@
-"""What a checkpoint knew and a .wts cannot hold. It is kept in the sidecar, FILE.wts.json."""
+"""Reads and writes the sidecar, FILE.wts.json, which keeps what a .wts cannot hold."""
 
 import logging
 from pathlib import Path
@@ -17,7 +17,9 @@ VERSION = 1
 _SIZE_LIMIT = 64 << 20
 
 
-class Facts(BaseModel):
+class Metadata(BaseModel):
+    """What a checkpoint says about its weights, beyond their names and values."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     shapes: dict[str, tuple[NonNegativeInt, ...]] = {}
@@ -32,16 +34,16 @@ class _Header(BaseModel):
     digest: str  # of the weights described
 
 
-class _Sidecar(Facts, _Header):
+class _Sidecar(Metadata, _Header):
     pass
 
 
-def encode_sidecar(facts: Facts, digest: str) -> bytes:
-    return _Sidecar(version=VERSION, digest=digest, **dict(facts)).model_dump_json().encode() + b"\n"
+def encode_sidecar(metadata: Metadata, digest: str) -> bytes:
+    return _Sidecar(version=VERSION, digest=digest, **dict(metadata)).model_dump_json().encode() + b"\n"
 
 
-def read_sidecar(path: Path, digest: str) -> Facts:
-    """The facts at `path`, if they are about the weights that have this digest."""
+def read_sidecar(path: Path, digest: str) -> Metadata:
+    """Return the metadata at `path`, or empty metadata if it describes weights of another digest."""
     text = read_text(path, min(path.stat().st_size, _SIZE_LIMIT))  # reading reserves the whole limit
     remedy = "export the checkpoint again, or delete this file: the .wts works without it"
     try:
@@ -53,8 +55,8 @@ def read_sidecar(path: Path, digest: str) -> Facts:
         # tensorrtx's scripts overwrite a .wts and leave its sidecar. The weights are still good.
         if header.digest != digest:
             log.warning("%s: describes other weights, so its labels and shapes are ignored; %s", path, remedy)
-            return Facts()
-        return Facts(**_Sidecar.model_validate_json(text).model_dump(exclude=set(_Header.model_fields)))
+            return Metadata()
+        return Metadata(**_Sidecar.model_validate_json(text).model_dump(exclude=set(_Header.model_fields)))
     except ValidationError as error:
         problems = [": ".join([*map(str, item["loc"]), item["msg"]]) for item in error.errors()[:5]]
         raise TrtxError("is not a valid .wts sidecar", *problems, remedy, place=path) from error

@@ -1,4 +1,4 @@
-"""Parsing .wts text a piece at a time, so that no whole line is ever in memory."""
+"""Parses .wts text a piece at a time, so that no whole line is ever in memory."""
 
 import codecs
 import os
@@ -49,7 +49,7 @@ class _Reader:
         return TrtxError(cause, remedy, place=Place(str(self.path), line or max(self.line, 1)))
 
     def next_line(self) -> bytes:
-        """The first piece of the next line that is not blank; empty at the end of the file."""
+        """Return the first piece of the next line that is not blank, or nothing at the end of the file."""
         while piece := self.file.readline(PIECE):
             self.line += 1
             if piece.removeprefix(codecs.BOM_UTF8).strip():
@@ -115,7 +115,7 @@ class _Reader:
             raise self.error("the name is not UTF-8 text") from None
 
     def is_last(self, piece: bytes) -> bool:
-        """Whether the file ends in this piece, with no line break."""
+        """Say whether the file ends in this piece, with no line break."""
         return len(piece) < PIECE and not piece.endswith(b"\n")
 
     def values(self, name: str, count: int, text: bytes, piece: bytes) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Unpickling that imports nothing and calls nothing that the file names."""
+"""Unpickles a checkpoint without importing or calling anything that the file names."""
 
 import math
 import pickle
@@ -27,7 +27,7 @@ _EXPANSION_LIMIT = 1 << 24  # values that a tensor may have beyond its storage's
 
 
 class Record:
-    """What a pickle asked for and did not get: an instance of a class, or the result of a call.
+    """An inert stand-in for an object that a pickle asked for: an instance, or the result of a call.
 
     A class or function that is named but not called is a subclass of Record, with the same `class_name`.
     """
@@ -69,7 +69,7 @@ class Record:
 
 class _Sealed:
     def __setstate__(self, state: Any) -> None:
-        """Without this, a pickle could set any attribute."""
+        """Ignore the state, since a pickle could otherwise set any attribute."""
 
 
 class _Dictionary(_Sealed, dict[Any, Any]):
@@ -78,7 +78,7 @@ class _Dictionary(_Sealed, dict[Any, Any]):
 
 @dataclass(eq=False)
 class Storage(_Sealed):
-    """Bytes that are read on first use, so that an optimiser's state never is."""
+    """Holds a tensor's bytes, which are read on first use, so that an optimiser's state never is."""
 
     dtype: np.dtype | None  # None for a type that a .wts cannot hold
     read: Callable[[], bytes]
@@ -96,7 +96,7 @@ class Tensor(_Sealed):
     strides: tuple[int, ...] | None = None  # None when contiguous
 
     def numpy(self) -> np.ndarray:
-        """A read-only view in the stored type, except that bfloat16 is widened to float32."""
+        """Return a read-only view in the stored type, except that bfloat16 is widened to float32."""
         dtype = self.storage.dtype
         if dtype is None:
             raise ValueError("its type is not a plain float, integer or boolean")
@@ -146,7 +146,7 @@ _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
 def unpickle(file: IO[bytes], resolve: Callable[[Any], Any] | None = None) -> Any:
-    """The next pickle in `file`. `resolve` turns the ids of what is stored outside it into objects."""
+    """Read the next pickle in `file`. `resolve` turns its persistent ids into objects."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

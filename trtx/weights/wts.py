@@ -1,4 +1,4 @@
-"""tensorrtx's .wts format: a count line, then `name count hex...` for each tensor."""
+"""Reads and writes tensorrtx's .wts format: a count line, then `name count hex...` for each tensor."""
 
 import hashlib
 import math
@@ -14,7 +14,7 @@ import numpy as np
 from trtx.errors import TrtxError
 from trtx.formats.files import beside, locate, replacing
 from trtx.weights import hexwords
-from trtx.weights.facts import Facts, encode_sidecar, read_sidecar
+from trtx.weights.metadata import Metadata, encode_sidecar, read_sidecar
 from trtx.weights.reader import EXPORT_COMMAND, read_arrays
 
 _BLOCK = 1 << 14  # values converted at a time
@@ -24,7 +24,7 @@ _BLOCK = 1 << 14  # values converted at a time
 class Weights:
     path: Path
     arrays: dict[str, np.ndarray] = field(repr=False)  # flat, native float32, in the file's order
-    facts: Facts = field(default_factory=Facts, repr=False)
+    facts: Metadata = field(default_factory=Metadata, repr=False)
 
     @cached_property
     def digest(self) -> str:
@@ -33,7 +33,7 @@ class Weights:
 
 
 def read(path: str | Path) -> Weights:
-    """Read a .wts, with the facts in its sidecar if it has one."""
+    """Read a .wts, with the metadata in its sidecar if it has one."""
     path = locate(path)
     if not os.path.exists(path):  # noqa: PTH110  Path.exists raises on a name that is too long
         raise TrtxError("no such weight file", f"make it with {EXPORT_COMMAND}", place=path)
@@ -46,8 +46,8 @@ def read(path: str | Path) -> Weights:
     return weights
 
 
-def write(path: str | Path, arrays: Mapping[str, np.ndarray], facts: Facts | None = None) -> None:
-    """Write arrays of any shape and real type. With no facts, an earlier sidecar goes with its weights."""
+def write(path: str | Path, arrays: Mapping[str, np.ndarray], facts: Metadata | None = None) -> None:
+    """Write arrays of any shape and real type. `facts` go in the sidecar, or else an old one is removed."""
     path = locate(path)
     if not arrays:
         raise TrtxError("there are no tensors to write", "a .wts needs at least one", place=path)
@@ -102,7 +102,7 @@ def _digest(arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _check_shapes(arrays: Mapping[str, np.ndarray], facts: Facts, place: Path) -> None:
+def _check_shapes(arrays: Mapping[str, np.ndarray], facts: Metadata, place: Path) -> None:
     for name, shape in facts.shapes.items():
         if name in arrays and math.prod(shape) != arrays[name].size:
             raise TrtxError(

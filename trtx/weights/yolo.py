@@ -1,11 +1,11 @@
-"""What YOLOv5 and Ultralytics checkpoints say about their models, beyond the state dict."""
+"""Reads what YOLOv5 and Ultralytics checkpoints say about their models, beyond the state dict."""
 
 from typing import Any
 
 import numpy as np
 
 from trtx.weights.checkpoint import Checkpoint, Record, Tensor, entries
-from trtx.weights.facts import Facts, Task
+from trtx.weights.metadata import Metadata, Task
 
 # By how the name of the head's class starts: Segment26 segments.
 _HEADS: dict[str, Task] = {
@@ -19,7 +19,7 @@ _HEADS: dict[str, Task] = {
 
 
 def with_anchor_entries(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    """The state dict, plus the `anchor_grid` and `strides` that tensorrtx reads from a YOLOv5 head."""
+    """Return the state dict with the `anchor_grid` and `strides` that tensorrtx reads from a YOLOv5 head."""
     prefix, head = _head(checkpoint)
     anchors, stride = checkpoint.arrays.get(f"{prefix}anchors"), head.attributes.get("stride")
     if anchors is None or anchors.ndim != 3 or not isinstance(stride, Tensor):
@@ -36,7 +36,8 @@ def with_anchor_entries(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     return arrays
 
 
-def stated_facts(checkpoint: Checkpoint) -> Facts:
+def stated_metadata(checkpoint: Checkpoint) -> Metadata:
+    """Return the labels, task, params and training size that the checkpoint states."""
     saved, model = entries(checkpoint.saved), entries(checkpoint.model)
     head = _head(checkpoint)[1]
     head_class = head.class_name.rpartition(".")[2]
@@ -47,7 +48,7 @@ def stated_facts(checkpoint: Checkpoint) -> Facts:
         params["keypoints"] = list(keypoints or ())
     labels = _labels(model.get("names", saved.get("names")))
     sizes = [_size(entries(part).get("imgsz")) for part in (saved.get("train_args"), saved.get("opt"))]
-    return Facts(
+    return Metadata(
         # Training with --single-cls can leave the data set's names on a one-class head.
         labels=labels if labels and len(labels) == params.get("classes", len(labels)) else None,
         task=next((task for start, task in _HEADS.items() if head_class.startswith(start)), None),
@@ -57,7 +58,7 @@ def stated_facts(checkpoint: Checkpoint) -> Facts:
 
 
 def _head(checkpoint: Checkpoint) -> tuple[str, Record]:
-    """The last layer under `model`, and the prefix of its weights. Other models get an empty record."""
+    """Return the weight prefix and the record of the last layer under `model`, or empty ones."""
     layers = (checkpoint.model or Record()).children.get("model", Record()).children
     return next(((f"model.{name}.", layer) for name, layer in reversed(layers.items())), ("", Record()))
 
@@ -74,7 +75,7 @@ def _size(value: Any) -> tuple[int, int] | None:
 
 
 def _labels(names: Any) -> tuple[str, ...] | None:
-    """From a list, or a dictionary by class number. YAML reads a class named 7 as a number."""
+    """Read names from a list, or a dictionary by class number. YAML reads a class named 7 as a number."""
     if isinstance(names, dict):
         names = [names.get(index, names.get(str(index))) for index in range(len(names))]
     if isinstance(names, list | tuple) and all(isinstance(name, str | int | float) for name in names):

@@ -1,1 +1,1 @@
-"""Writes a netdef for a YOLOv5 or Ultralytics checkpoint, without running its code."""
+"""Imports a pickled YOLO model without running any of its code."""

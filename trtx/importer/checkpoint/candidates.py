@@ -1,46 +1,47 @@
-"""The call of a shipped block that a module probably is, from a few of its measurements.
+"""Proposes the shipped block that a module may be, from its class, widths and depth.
 
-A wrong guess does no harm: matching.py rejects it, and the module is spelt out instead.
+A wrong candidate does no harm: matching.py rejects it, and the module gets a block of its own.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from trtx.importer.checkpoint.spelling import leaf_call
-from trtx.importer.checkpoint.wirings import known_name
-from trtx.importer.leaves import Call, Word, call
+from trtx.importer.checkpoint.modules import known_name, leaf_call, walk
+from trtx.importer.leaves import Call, Verbatim, call
 from trtx.weights.checkpoint import Record
 
 _CONVOLUTIONS = ("Conv", "DWConv")
 
 
-class Guesser:
-    """It also chooses the netdef's defaults for CBR: what most of the model's convolutions have."""
+class Candidates:
+    """Proposes a shipped block for each module, and takes CBR's defaults from the commonest settings."""
 
     def __init__(self, model: Record) -> None:
-        found = [module.children for module in _walk(model) if known_name(module.class_name) in _CONVOLUTIONS]
+        found = [module.children for module in walk(model) if known_name(module.class_name) in _CONVOLUTIONS]
         self.helpers: dict[str, str] = {}  # for activations with settings: the call, to a name for it
         activations = Counter(self._activation(children.get("act")) for children in found)
         epsilons = Counter(children["bn"].attributes.get("eps") for children in found if "bn" in children)
         self.fused = 2 * epsilons.total() < len(found)
-        self.defaults: dict[str, Any] = {"act": Word("silu")}
+        self.defaults: dict[str, Any] = {"act": Verbatim("silu")}
         for name, counts in (("act", activations), ("eps", Counter() if self.fused else epsilons)):
-            usual = [value for value, _ in counts.most_common() if value not in (None, "identity")]
-            self.defaults |= {name: usual[0]} if usual else {}
+            common = [value for value, _ in counts.most_common() if value not in (None, "identity")]
+            self.defaults |= {name: common[0]} if common else {}
 
     def __call__(self, module: Record) -> Call | None:
         name = known_name(module.class_name)
         try:
-            return self._convolution(module) if name in _CONVOLUTIONS else _GUESSES[name](module)
+            return self._convolution(module) if name in _CONVOLUTIONS else _CANDIDATES[name](module)
         except (KeyError, ZeroDivisionError):  # no block is shipped for it, or its insides were changed
             return None
 
-    def _activation(self, module: Record | None) -> Word | None:
+    def _activation(self, module: Record | None) -> Verbatim | None:
         found = module and leaf_call(module)
         if found and found.settings:
-            return Word(self.helpers.setdefault(found.text(), f"{found.function}_{len(self.helpers) + 1}"))
-        return Word(found.function) if found else None
+            return Verbatim(
+                self.helpers.setdefault(found.text(), f"{found.function}_{len(self.helpers) + 1}")
+            )
+        return Verbatim(found.function) if found else None
 
     def _convolution(self, module: Record) -> Call:
         settings = {name: value for name, value in _conv(module).items() if name != "bias"}
@@ -48,12 +49,6 @@ class Guesser:
         if not self.fused:
             settings["eps"] = module.children["bn"].attributes["eps"]
         return Call("CBR", settings)
-
-
-def _walk(module: Record) -> Iterator[Record]:
-    yield module
-    for child in module.children.values():
-        yield from _walk(child)
 
 
 def _at(module: Record, path: str) -> Record:
@@ -67,7 +62,7 @@ def _settings(module: Record) -> dict[str, Any]:
 
 
 def _conv(module: Record, path: str = "") -> dict[str, Any]:
-    """The settings of the Conv2d in the Conv at this path."""
+    """Return the settings of the Conv2d inside the Conv module at this path."""
     return {"c": None, "k": 1, "s": 1} | _settings(_at(module, f"{path}.conv"))
 
 
@@ -80,8 +75,8 @@ def _depth(module: Record) -> int:
 
 
 def _inner(module: Record) -> dict[str, Any]:
-    """What a stage passes to its bottlenecks, read from the first."""
-    first = next((inner for inner in _walk(module) if "add" in inner.attributes), Record())
+    """Return the settings that a stage passes to its bottlenecks, as the first one has them."""
+    first = next((inner for inner in walk(module) if "add" in inner.attributes), Record())
     second = _conv(first, "cv2")
     kernels = {"k": _conv(first, "cv1")["k"], "k2": second["k"]}
     return kernels | {"g": second.get("g", 1), "add": bool(first.attributes["add"])}
@@ -137,7 +132,7 @@ def _proto(m: Record) -> Call:
     return call("Proto", c=_width(m, "cv1"), masks=_width(m, "cv3"), learned=learned)
 
 
-_GUESSES: dict[str, Callable[[Record], Call]] = {
+_CANDIDATES: dict[str, Callable[[Record], Call]] = {
     "Focus": lambda m: Call("Focus", _conv(m, "conv")),
     **dict.fromkeys(("Bottleneck", "CrossConv"), _bottleneck),
     **dict.fromkeys(("C3", "C3x"), _c3),

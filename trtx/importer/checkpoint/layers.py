@@ -1,4 +1,4 @@
-"""The numbered layers of a YOLO model, what each reads, and their lines in a netdef."""
+"""Reads a YOLO model's numbered layers and their inputs, and makes a netdef line of each."""
 
 import ast
 import logging
@@ -6,8 +6,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from trtx.errors import Place, TrtxError
-from trtx.importer.checkpoint.spelling import Speller, check_unpatched
-from trtx.importer.checkpoint.wirings import known_name
+from trtx.importer.checkpoint.modules import check_unpatched, known_name
+from trtx.importer.checkpoint.translation import Translator
 from trtx.importer.output import printable
 from trtx.netdef.syntax import Expression, Line
 from trtx.weights.checkpoint import Record
@@ -41,7 +41,7 @@ class Layer:
 
 
 def read(model: Record | None, task: str | None) -> list[Layer]:
-    """The layers in order. The head's mask prototypes follow it, as a layer of their own."""
+    """Return the model's layers in order. The head's mask prototypes follow it as a layer of their own."""
     modules = model.children[PREFIX].children if model and PREFIX in model.children else {}
     if not (model and modules and all("f" in module.attributes for module in modules.values())):
         raise TrtxError(
@@ -86,7 +86,7 @@ def _layer(key: str, module: Record, earlier: list[str]) -> Layer:
 
 
 def _refuse_overwriting(layers: list[Layer]) -> None:
-    """In PyTorch an in-place activation also changes what later readers of its input get."""
+    """Refuse an in-place activation whose input is read later, since PyTorch changes that input too."""
     last_reader = {key: layer for layer in layers for key in layer.sources}
     for layer in layers:
         first = layer.module
@@ -113,9 +113,9 @@ def _outputs(last: Layer, task: str | None) -> list[Layer]:
     return [head, Layer(f"{last.key}.proto", proto, sources, every_level, "protos")]
 
 
-def lines(layers: Sequence[Layer], speller: Speller, tensors: Container[str] = ()) -> tuple[Line, ...]:
-    """One line a layer. It reads the line above as `_` if that layer's path is among `tensors`."""
-    spelt, named = [], set()
+def lines(layers: Sequence[Layer], translator: Translator, tensors: Container[str] = ()) -> tuple[Line, ...]:
+    """Return one line for each layer. A line reads the one above as `_` if that one is among `tensors`."""
+    values, named = [], set()
     for above, layer in zip([None, *layers], layers, strict=False):
         implied = above.key if above and above.path in tensors and not layer.output else None
         named |= {key for key in layer.sources if key != implied}
@@ -124,12 +124,12 @@ def lines(layers: Sequence[Layer], speller: Speller, tensors: Container[str] = (
             names = [ast.List(names)]
         elif not layer.takes_list and layer.sources == (implied,):
             names = []
-        spelt.append(Expression(speller.call(layer.module, layer.path, names), Place(layer.path)))
+        values.append(Expression(translator.call(layer.module, layer.path, names), Place(layer.path)))
     return tuple(
         Line(
             layer.key, (layer.output,) if layer.output else (_alias(layer.key),) * (layer.key in named), value
         )
-        for layer, value in zip(layers, spelt, strict=True)
+        for layer, value in zip(layers, values, strict=True)
     )
 
 

@@ -1,4 +1,4 @@
-"""What a YOLO checkpoint says about the images that it takes."""
+"""Reads a YOLO checkpoint's input settings: channels, size and preprocessing."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.importer.output import printable
-from trtx.weights import Facts
+from trtx.weights import Metadata
 from trtx.weights.checkpoint import Record, Tensor, entries
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -24,15 +24,15 @@ def strides(head: Record) -> tuple[int, ...]:
     return tuple(map(int, stated.numpy().ravel())) if isinstance(stated, Tensor) else ()
 
 
-def size(facts: Facts, head: Record) -> tuple[int, int]:
-    """The training size, rounded up to the coarsest stride as upstream rounds it."""
-    height, width = facts.size or ((224, 224) if facts.task == "classify" else (640, 640))
+def size(metadata: Metadata, head: Record) -> tuple[int, int]:
+    """Return the training size, rounded up to a multiple of the coarsest stride, as upstream does."""
+    height, width = metadata.size or ((224, 224) if metadata.task == "classify" else (640, 640))
     step = max((1, *strides(head)))
     return step * math.ceil(height / step), step * math.ceil(width / step)
 
 
 def classifier_preprocess(model: Record) -> dict[str, Any]:
-    """From the transforms that were saved with the model, or else those that its trainer uses."""
+    """Return the preprocessing that was saved with a classifier, or else its trainer's default."""
     steps = entries(model.attributes.get("transforms")).get("transforms")
     if not steps:
         is_yolov5 = model.class_name.startswith(("models.", "yolov5."))
@@ -56,7 +56,7 @@ def classifier_preprocess(model: Record) -> dict[str, Any]:
 
 
 def _mode(member: Any) -> str:
-    """An enum's member is pickled as a call with its value or its name."""
+    """Return the name of an interpolation mode, which is pickled as a call with its value or name."""
     return str(member.arguments[-1]).lower() if isinstance(member, Record) else ""
 
 

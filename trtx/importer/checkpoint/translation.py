@@ -1,7 +1,6 @@
-"""From a pickled module to its call in a netdef, with a definition for each block that the call needs."""
+"""Translates a pickled module into a netdef call, and defines each block that the call needs."""
 
 import ast
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -9,23 +8,18 @@ from itertools import count
 
 from trtx.errors import Place, TrtxError
 from trtx.importer import leaves, trees
-from trtx.importer.checkpoint.filling import ChangedError, Filling, has_weights, own_tensors
 from trtx.importer.checkpoint.matching import Matcher
-from trtx.importer.checkpoint.wirings import Wiring, Wirings, known_name
+from trtx.importer.checkpoint.modules import check_unpatched, has_weights, leaf_call, own_tensors
+from trtx.importer.checkpoint.wirings import MismatchError, Specialiser, Wiring, Wirings
 from trtx.importer.output import block_name, printable, unknown_module
+from trtx.importer.writer import definition_text
 from trtx.netdef import Netdef
 from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Definition, Expression, Line, Signature
-from trtx.weights.checkpoint import Record, Tensor, entries
+from trtx.weights.checkpoint import Record, Tensor
 
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
 _LIST = "torch.nn.modules.container.ModuleList"
-# Upstream's classes that compute what one of torch.nn's does.
-_AS_LEAVES = {
-    "DWConvTranspose2d": "ConvTranspose2d",
-    "MemoryEfficientMish": "Mish",
-    **{name: name for name in ("SiLU", "Hardswish", "Mish")},
-}
 _COUNTERS = ("total_ops", "total_params")  # buffers that thop leaves behind
 _REMEDY = (
     "save that as blocks.yaml and import again with --use blocks.yaml. In it, `conv(a)` stands for "
@@ -33,27 +27,18 @@ _REMEDY = (
 )
 
 
-def leaf_call(module: Record, path: str = "") -> leaves.Call | None:
-    name = known_name(module.class_name)
-    if name == "Concat":
-        axis = module.attributes["d"]
-        return leaves.Call("cat", {} if axis == 1 else {"axis": axis})
-    if name in _AS_LEAVES or module.class_name.startswith("torch.nn.modules."):
-        return leaves.leaf(_AS_LEAVES.get(name, module.class_name), module.attributes, path)
-    return None
-
-
-class Speller:
-    """With no matcher it spells out every module. With one, it calls shipped blocks where they are equal."""
+class Translator:
+    """Translates modules into calls. With a matcher it prefers shipped blocks to defining new ones."""
 
     def __init__(self, wirings: Wirings, library: Netdef, matcher: Matcher | None = None) -> None:
         self.wirings, self.matcher = wirings, matcher
         self.taken = {*library.definitions, *FUNCTIONS}
         self.definitions: dict[str, Definition] = {}
         self.ignored: list[str] = []  # globs for the weights that inference does not use
-        self._names: dict[tuple[str, ...], str] = {}  # by the definition's text
+        self._names: dict[str, str] = {}  # by the definition's text
 
     def call(self, module: Record, path: str, tensors: Sequence[ast.expr] = ()) -> ast.expr:
+        """Return the call that applies the module at `path` to these tensors."""
         check_unpatched(module, path)
         self.ignored += [f"*.{name}" for name in _COUNTERS if name in own_tensors(module)]
         if module.class_name == _LIST and module.children and _is_numbered(module):
@@ -68,7 +53,7 @@ class Speller:
             raise _unknown(module, path)
         if self.matcher and (shipped := self.matcher.shipped(module, path)):
             return trees.applied(shipped, tensors)
-        return self._define(wiring.positional, self._fill(wiring, module, path), module, path, tensors)
+        return self._define(wiring.positional, self._specialise(wiring, module, path), module, path, tensors)
 
     def _sequential(self, module: Record, path: str, tensors: Sequence[ast.expr]) -> ast.expr:
         children = module.children
@@ -82,32 +67,35 @@ class Speller:
             [self.call(child, f"{path}.{n}", tensors if n == "0" else ()) for n, child in children.items()]
         )
 
-    def _fill(self, wiring: Wiring, module: Record, path: str) -> tuple[Line, ...]:
+    def _specialise(self, wiring: Wiring, module: Record, path: str) -> tuple[Line, ...]:
         children = module.children
-        filling = Filling(wiring, module, lambda name, x: self.call(children[name], f"{path}.{name}", x))
+        specialiser = Specialiser(
+            wiring, module, lambda name, x: self.call(children[name], f"{path}.{name}", x)
+        )
         try:
-            lines = filling.lines()
+            lines = specialiser.lines()
             for name in [*children, *own_tensors(module)]:
-                if name in filling.used or name in _COUNTERS:
+                if name in specialiser.used or name in _COUNTERS:
                     continue
                 if not any(fnmatchcase(f"{wiring.name}.{name}", pattern) for pattern in wiring.ignore):
-                    raise ChangedError(f"has {name}, which the block {wiring.name} does not use")
+                    raise MismatchError(f"has {name}, which the block {wiring.name} does not use")
                 if name not in children or has_weights(children[name]):
                     self.ignored.append(f"{path}.{name}" + ".*" * (name in children))
-        except ChangedError as change:
-            raise _unknown(module, path, f"{path} is a {module.class_name} that {change}") from None
+        except MismatchError as mismatch:
+            raise _unknown(module, path, f"{path} is a {module.class_name} that {mismatch}") from None
         return lines
 
     def _define(
         self, inputs: tuple[str, ...], lines: tuple[Line, ...], module: Record, path: str,
         tensors: Sequence[ast.expr]
     ) -> ast.expr:  # fmt: skip
+        """Define a block with these lines, unless an equal one exists, and return a call of it."""
         settings: dict[str, int] = {}
         if self.matcher and not {"c", "n"} & {*inputs}:
             lines, settings = trees.generalised(lines, self.matcher.width(path))
         stem = block_name(module.class_name)
         signature = Signature(stem, inputs, (*settings,), frozenset((*inputs, *settings)))
-        text = tuple(trees.definition_text(Definition(signature, {}, lines)))
+        text = definition_text(Definition(signature, {}, lines))
         if text not in self._names:
             names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
             name = self._names[text] = next(name for name in names if name not in self.taken)
@@ -118,27 +106,6 @@ class Speller:
 
 def _is_numbered(module: Record) -> bool:
     return list(module.children) == list(map(str, range(len(module.children))))
-
-
-def check_unpatched(module: Record, path: str) -> None:
-    """Refuse an instance that does not behave as its class does, or whose children no netdef can name."""
-    attributes = module.attributes
-    for name in [*module.children, *own_tensors(module)]:
-        if not isinstance(name, str) or not re.fullmatch(r"(?!_$)\w+", name):
-            raise TrtxError(
-                f"{path} has a child named {name!r:.60}", "rename it, with letters, digits and _ only"
-            )
-    if entries(attributes.get("_forward_hooks")) or entries(attributes.get("_forward_pre_hooks")):
-        raise TrtxError(
-            f"{path} has hooks, which may change what it computes",
-            "remove them and save the model again; after pruning, call torch.nn.utils.prune.remove",
-        )
-    if "forward" in attributes:
-        # A bound method is pickled as getattr(module, name).
-        owner, method = (*getattr(attributes["forward"], "arguments", ()), None, None)[:2]
-        allowed = ("forward_split",) if "bn" in module.children else ("forward_split", "forward_fuse")
-        if owner is not module or {"fuseforward": "forward_fuse"}.get(str(method), method) not in allowed:
-            raise TrtxError(f"{path} has had its forward() replaced", "save the model without that change")
 
 
 def _unknown(module: Record, path: str, cause: str = "") -> TrtxError:

@@ -1,24 +1,29 @@
-"""What classes do with their children: those of YOLOv5 and Ultralytics, and those that a user describes."""
+"""Reads wirings, from wirings.yaml and the user's files, and specialises them for a module.
+
+A wiring is a class's forward() in netdef notation. It says how the children are connected, and leaves what
+they are to the checkpoint.
+"""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtx.errors import TrtxError
 from trtx.formats import yamlfile
+from trtx.importer import trees
+from trtx.importer.checkpoint.modules import has_weights, known_name, own_tensors
+from trtx.importer.leaves import literal
 from trtx.importer.output import block_name
+from trtx.importer.writer import expression_text
+from trtx.netdef import arithmetic
+from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.parsing import VERSION
 from trtx.netdef.syntax import Definition, Expression, Line, parse_expression, parse_line, parse_signature
+from trtx.weights.checkpoint import Record
 
-# The modules whose classes are known by name, each with the start of its blocks' names in wirings.yaml.
-_MODULES = {
-    **dict.fromkeys(("models.common", "models.experimental", "utils.activations"), ""),
-    **{f"ultralytics.nn.modules{part}": "" for part in ("", ".block", ".conv", ".head", ".transformer")},
-    "torch.nn.modules.activation": "",
-    "models.yolo": "Anchor",
-    "torchvision.models.resnet": "TorchVision",
-}
+_WORDS = {"true": True, "false": False, "none": None}
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Wiring:
 
 
 class Wirings:
+    """Holds the shipped wirings and the user's, which take precedence."""
+
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self.helpers: dict[str, Definition] = {}  # the lower-case definitions in the user's files
         self.shipped: dict[str, Wiring] = {}
@@ -73,7 +80,7 @@ class Wirings:
             found[signature.name] = wiring if isinstance(body, dict) else self._inherited(wiring)
 
     def _inherited(self, wiring: Wiring) -> Wiring:
-        """`Sub(x): Base(setting=...)` has Base's lines."""
+        """Give a wiring of the form `Sub(x): Base(setting=...)` the lines of Base."""
         value = wiring.lines[0].value
         match value.tree:
             case ast.Call(func=ast.Name(id=name), keywords=keywords):
@@ -83,7 +90,111 @@ class Wirings:
         return wiring
 
 
-def known_name(class_name: str) -> str:
-    """The name by which a class of upstream's is known; empty for a class from anywhere else."""
-    module = class_name.rpartition(".")[0].removeprefix("yolov5.")  # as PyPI's yolov5 names its modules
-    return _MODULES[module] + block_name(class_name) if module in _MODULES else ""
+class MismatchError(Exception):
+    """The module differs from what its wiring expects. The message completes "a C3 that ..."."""
+
+
+class Specialiser(ast.NodeTransformer):
+    """Turns a wiring into one module's lines: attributes become numbers, and children their calls.
+
+    `child_call(name, tensors)` returns the call of the child that has this name.
+    """
+
+    def __init__(
+        self, wiring: Wiring, module: Record, child_call: Callable[[str, Sequence[ast.expr]], ast.expr]
+    ) -> None:
+        self.wiring, self.module, self.child_call = wiring, module, child_call
+        self.used: set[str] = set()  # the children and tensors that the lines account for
+        self.values: dict[str, ast.expr] = {}
+        self.key = ""  # of the line being specialised
+
+    def lines(self) -> tuple[Line, ...]:
+        self._read_attributes()
+        lines = []
+        for line in self.wiring.lines:
+            self.key = line.key
+            tree = self.visit(deepcopy(line.value.tree))
+            if _is_none(tree):
+                self.values |= dict.fromkeys((line.key, *line.aliases), tree)
+            else:
+                self._account_for(line.key.partition(".")[0])
+                lines.append(replace(line, value=Expression(tree, line.value.place)))
+        if not lines:
+            raise MismatchError("computes nothing")
+        return tuple(lines)
+
+    def _account_for(self, name: str) -> None:
+        """Count a child as used by the line that bears its name, where binding can check that."""
+        child = self.module.children.get(name)
+        if child is None or self.wiring.is_own or has_weights(child):
+            self.used.add(name)
+
+    def _read_attributes(self) -> None:
+        nodes = (node for line in self.wiring.lines for node in ast.walk(line.value.tree))
+        read = {node.id for node in nodes if isinstance(node, ast.Name)}
+        for name, default in self.wiring.settings.items():
+            fallback = self.visit(deepcopy(default.tree)) if default else None
+            if name not in self.module.attributes:
+                if fallback is None:
+                    raise MismatchError(f"has no attribute {name}")
+                self.values[name] = fallback
+                continue
+            try:
+                self.values[name] = self.visit(trees.parse(literal(self.module.attributes[name])))
+            except TrtxError:
+                raise MismatchError(f"has something other than numbers in its attribute {name}") from None
+            if (
+                fallback
+                and name not in read
+                and expression_text(fallback) != expression_text(self.values[name])
+            ):
+                raise MismatchError(f"has {name}={expression_text(self.values[name])}")
+
+    def visit_Name(self, tree: ast.Name) -> ast.expr:
+        if tree.id.lower() in _WORDS:
+            return ast.Constant(_WORDS[tree.id.lower()])
+        return deepcopy(self.values.get(tree.id, tree))
+
+    def visit_IfExp(self, tree: ast.IfExp) -> ast.expr:
+        test = self.visit(tree.test)
+        if isinstance(test, ast.Constant):
+            return self.visit(tree.body if test.value else tree.orelse)
+        return ast.IfExp(test, self.visit(tree.body), self.visit(tree.orelse))
+
+    def visit_UnaryOp(self, tree: ast.UnaryOp) -> ast.expr:
+        match self.generic_visit(tree):
+            case ast.UnaryOp(op=ast.Not(), operand=ast.Constant(value=value)):
+                return ast.Constant(not value)
+        return tree
+
+    def visit_Compare(self, tree: ast.Compare) -> ast.expr:
+        match self.generic_visit(tree):
+            case ast.Compare(left=ast.Constant(value=a), ops=[kind], comparators=[ast.Constant(value=b)]):
+                return ast.Constant(arithmetic.calculate(type(kind), a, b))
+        return tree
+
+    def visit_Call(self, tree: ast.Call) -> ast.expr:
+        name, children = trees.callee(tree), self.module.children
+        match tree.args:
+            case [ast.Name(id=subject)] if name == "has":
+                return ast.Constant(subject in children or subject in own_tensors(self.module))
+            case [ast.Name(id=subject)] if name == "len" and subject in children:
+                return ast.Constant(len(children[subject].children))
+        tree.args = [argument for argument in map(self.visit, tree.args) if not _is_none(argument)]
+        tree.keywords = [ast.keyword(word.arg, self.visit(word.value)) for word in tree.keywords]
+        if name in children and not tree.keywords:
+            return self._child(name, tree.args)
+        if name == self.key and not tree.keywords and name not in FUNCTIONS:
+            raise MismatchError(f"has no child {name}")
+        return tree
+
+    def _child(self, name: str, tensors: list[ast.expr]) -> ast.expr:
+        self.used.add(name)
+        call = self.child_call(name, tensors)
+        if name != self.key and has_weights(self.module.children[name]):
+            raise MismatchError(f"has weights in {name}, which therefore needs a line of its own")
+        return tensors[0] if trees.callee(call) == "identity" and len(tensors) == 1 else call
+
+
+def _is_none(tree: ast.expr) -> bool:
+    return isinstance(tree, ast.Constant) and tree.value is None

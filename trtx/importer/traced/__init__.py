@@ -1,4 +1,4 @@
-"""From any module that torch.export can trace to a netdef: tracing, translation, outline, then text."""
+"""Imports any module that torch.export can trace: it is traced, translated, outlined and written."""
 
 from trtx.importer.traced.importing import from_module
 

@@ -1,4 +1,4 @@
-"""ATen's activations, arithmetic and reductions as netdef calls."""
+"""Translates ATen's activations, arithmetic and reductions into netdef calls."""
 
 import math
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 
 from trtx.graph.dims import fixed, volume
 from trtx.importer.traced.steps import (
-    FAR,
+    MASK_LIMIT,
     TRANSLATIONS,
     Constant,
     Recorder,
@@ -160,5 +160,5 @@ def _deviation(to: Recorder, x: Value, **arguments: Any) -> Step:
 def _masked_fill(to: Recorder, x: Value, mask: Value, value: Any) -> Step:
     if isinstance(mask, Step) or isinstance(value, Value):
         raise UnsupportedError("a mask that depends on the input")
-    filling = torch.where(mask.tensor, min(max(value, -FAR), FAR), 0.0)
+    filling = torch.where(mask.tensor, min(max(value, -MASK_LIMIT), MASK_LIMIT), 0.0)
     return to.add("+", to.add("*", x, Constant(~mask.tensor)), Constant(filling))

@@ -1,23 +1,32 @@
-"""An outline as a netdef's text. Blocks of one form share a definition, with params where they differ."""
+"""Turns an outline into a netdef's definitions and lines.
 
+Blocks of the same structure share one definition, which has a parameter for each setting that differs.
+"""
+
+import ast
 import inspect
-import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtx.importer.leaves import Word, literal
+from trtx.errors import Place
+from trtx.importer import trees, writer
+from trtx.importer.leaves import Call, Verbatim, literal
 from trtx.importer.output import block_name
 from trtx.importer.traced.outline import Block, Outline, Term, free_name, is_variable
-from trtx.importer.traced.steps import OPERATORS, Step
+from trtx.importer.traced.steps import Step
 from trtx.netdef.arguments import FUNCTIONS
+from trtx.netdef.syntax import Definition, Expression, Line, parse_signature
 
-_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
+_OPERATORS = {"+": ast.Add(), "-": ast.Sub(), "*": ast.Mult(), "/": ast.Div(), "**": ast.Pow()}
+_HERE = Place("the traced module")
 
 
 @dataclass(frozen=True)
 class Written:
+    """A netdef's text, with the names that its inputs and outputs were given."""
+
     text: str
     inputs: list[str]
     outputs: list[str]
@@ -28,15 +37,19 @@ def write(
     inputs: Sequence[str],
     outputs: Sequence[str],
     blocks: Collection[str],
-    sections: Mapping[str, Sequence[str]],
+    use: Sequence[str],
+    ignore: Sequence[str],
 ) -> Written:
-    """The names are those wanted, and may change. `blocks` are taken. `sections` hold lists of text."""
-    writer, top = _Writer({*FUNCTIONS, *blocks}), outline.top
-    forms: dict[object, list[Term]] = defaultdict(list)
+    """Write an outline as a netdef. An input or output is renamed if its name is taken.
+
+    `blocks` holds the names that new definitions must avoid. `use` and `ignore` are those sections.
+    """
+    builder, top = _Builder({*FUNCTIONS, *blocks}), outline.top
+    groups: dict[object, list[Term]] = defaultdict(list)
     for term in top.terms():
         if term.block:
-            forms[term.function, term.block.form()].append(term)
-    definitions = [row for calls in list(forms.values()) for row in writer.define(calls)]
+            groups[term.function, term.block.structure()].append(term)
+    definitions = [builder.define(calls) for calls in groups.values()]
 
     # These share a namespace with the modules, so a probe would pair them with any of the same name.
     taken = {*outline.known, *(line.key for line in top.lines)}
@@ -45,26 +58,19 @@ def write(
     for step, wanted in zip([*top.inputs, *top.outputs], [*inputs, *outputs], strict=True):
         names[step] = wanted if own.get(step) == wanted and is_variable(wanted) else free_name(wanted, taken)
         taken.add(names[step])
-    rows = [
-        "netdef: 1",
-        *(f"{name}: {json.dumps(list(items))}" for name, items in sections.items() if items),
-        *(["define:", *definitions] if definitions else []),
-        "inputs:",
-        *(f"  {names[step]}: {literal(step.shape[1:])}" for step in top.inputs),
-        "layers:",
-        *(f"  {row}" for row in writer.body(top, names, taken, latest=None)),
-        f"outputs: [{', '.join(names[step] for step in top.outputs)}]",
-    ]
-    return Written("\n".join(rows) + "\n", *([names[x] for x in each] for each in (top.inputs, top.outputs)))
+    shapes, results = {names[x]: x.shape[1:] for x in top.inputs}, [names[x] for x in top.outputs]
+    layers = builder.body(top, names, taken, latest=None)
+    text = writer.netdef_text(shapes, layers, results, use=use, ignore=ignore, define=definitions)
+    return Written(text, list(shapes), results)
 
 
-class _Writer:
+class _Builder:
     def __init__(self, blocks: set[str]) -> None:
         self.blocks = blocks
         self.defaults: dict[str, dict[str, Any]] = {"repeat": {"first": 0}}
 
-    def define(self, calls: list[Term]) -> Iterable[str]:
-        """The definition for calls of one form. It renames them, and gives them their settings."""
+    def define(self, calls: list[Term]) -> Definition:
+        """Return one definition for calls of the same structure, and rewrite the calls to use it."""
         blocks = [call.block for call in calls if call.block]
         name = block_name(calls[0].function)
         name = free_name(f"{name}Block" if name in FUNCTIONS else name, self.blocks)
@@ -78,16 +84,16 @@ class _Writer:
                     values = [term.settings[setting] for term in terms]
                     if all(value == values[0] for value in values):
                         continue
-                    if (spelt := literal(values)) not in params:
+                    if (text := literal(values)) not in params:
                         wanted = f"{lines[0].key}_{setting}" if setting in taken else setting
-                        param = params[spelt] = free_name(wanted, taken)
+                        param = params[text] = free_name(wanted, taken)
                         taken.add(param)
-                        usual, times = Counter(map(literal, values)).most_common(1)[0]
+                        commonest, times = Counter(map(literal, values)).most_common(1)[0]
                         if 2 * times > len(values):
-                            defaults[param] = next(value for value in values if literal(value) == usual)
+                            defaults[param] = next(value for value in values if literal(value) == commonest)
                         for call, value in zip(calls, values, strict=True):
                             call.settings[param] = value
-                    terms[0].settings[setting] = Word(params[spelt])
+                    terms[0].settings[setting] = Verbatim(params[text])
         for call in calls:
             call.function = name
         names = {}
@@ -95,13 +101,18 @@ class _Writer:
             names[step] = free_name("x", taken)
             taken.add(names[step])
         keywords = [f"{x}={literal(defaults[x])}" if x in defaults else x for x in params.values()]
-        yield f"  {name}({', '.join([*names.values(), *['*'] * bool(keywords), *keywords])}):"
-        yield from (f"    {row}" for row in self.body(first, names, taken, first.inputs[0]))
+        head = f"{name}({', '.join([*names.values(), *(['*'] if keywords else []), *keywords])})"
+        body = self.body(first, names, taken, first.inputs[0])
         if len(first.outputs) > 1:
-            yield f"    {free_name('results', taken)}: [{', '.join(names[step] for step in first.outputs)}]"
+            results = ast.List([ast.Name(names[step]) for step in first.outputs])
+            body.append(Line(free_name("results", taken), (), Expression(results, _HERE)))
+        return Definition(*parse_signature(head, _HERE), tuple(body))
 
-    def body(self, block: Block, names: dict[Step, str], taken: set[str], latest: Step | None) -> list[str]:
-        """Adds to `names` those that the lines need. `latest` is `_` at the start."""
+    def body(self, block: Block, names: dict[Step, str], taken: set[str], latest: Step | None) -> list[Line]:
+        """Return a block's lines, and add the variables that they need to `names`.
+
+        `latest` is the step that `_` stands for on the first line.
+        """
         keys = {step: line.key for line in block.lines for step in line.gives}
         several = {step for line in block.lines if len(line.gives) > 1 for step in line.gives}
 
@@ -112,51 +123,40 @@ class _Writer:
                 taken.add(names[step])
             return names[step]
 
-        def spell(x: Term | Step | float, binding: int = 0) -> str:
+        def tree(x: Term | Step | float) -> ast.expr:
             if not isinstance(x, Term):
-                return (
-                    name_of(x)
-                    if isinstance(x, Step)
-                    else f"({literal(x)})"
-                    if binding > 2 and x < 0
-                    else literal(x)
-                )
-            if x.function in OPERATORS:
-                own = _BINDING[x.function]
-                text = f"{spell(x.operands[0], own + (own > 2))} {x.function} {spell(x.operands[1], own + 1)}"
-                return f"({text})" if own < binding else text
+                return ast.Name(name_of(x)) if isinstance(x, Step) else trees.parse(literal(x))
+            if x.function in _OPERATORS:
+                return ast.BinOp(tree(x.operands[0]), _OPERATORS[x.function], tree(x.operands[1]))
             if x.function == "item":
-                return f"{spell(x.operands[0])}[{x.settings['index']}]"
-            settings = self._stated(x)
+                return ast.Subscript(tree(x.operands[0]), ast.Constant(x.settings["index"]))
+            settings, operands = self._non_default(x), [] if x.operands == [latest] else x.operands
             if x.function == "repeat":
                 inner = x.operands[0]
                 assert isinstance(inner, Term)
-                tensors = [settings.pop("n"), spell(Term(inner.function, [], inner.settings))]
-            else:
-                tensors = [] if x.operands == [latest] else [spell(operand) for operand in x.operands]
-            return f"{x.function}({', '.join([*tensors, *(f'{k}={v}' for k, v in settings.items())])})"
+                operands = [settings.pop("n"), Term(inner.function, [], inner.settings)]
+            return trees.applied(Call(x.function, settings), [*map(tree, operands)])
 
-        texts = []
+        values = []
         for line in block.lines:
-            texts.append(spell(line.term))
+            values.append(Expression(tree(line.term), _HERE))
             latest = line.gives[-1]
         for step in (*(x for x in keys if x in several), *(block.outputs if len(block.outputs) > 1 else ())):
             name_of(step)
-        rows = []
-        for line, text in zip(block.lines, texts, strict=True):
-            aliases = ", ".join(names[step] for step in line.gives if names.get(step, line.key) != line.key)
-            rows.append(f"{line.key} as {aliases}: {text}" if aliases else f"{line.key}: {text}")
-        return rows
+        return [
+            Line(line.key, tuple(names[x] for x in line.gives if names.get(x, line.key) != line.key), value)
+            for line, value in zip(block.lines, values, strict=True)
+        ]
 
-    def _stated(self, term: Term) -> dict[str, str]:
-        """The settings that differ from their defaults."""
+    def _non_default(self, term: Term) -> dict[str, Any]:
+        """Return the settings that differ from their defaults."""
         if term.function in FUNCTIONS:
             parameters = inspect.signature(FUNCTIONS[term.function].run).parameters
             defaults = {name: each.default for name, each in parameters.items()}
         else:
             defaults = self.defaults.get(term.function, {})
         return {
-            name: literal(value)
+            name: value
             for name, value in term.settings.items()
             if name not in defaults or defaults[name] not in (value, (value, value))
         }

@@ -1,4 +1,4 @@
-"""The order of an import's stages, and its check against the module."""
+"""Runs the stages of `from_module` in order, and checks the result against the module."""
 
 import glob
 import logging
@@ -15,9 +15,9 @@ from trtx.compiler import config
 from trtx.errors import TrtxError
 from trtx.formats import catalog, files, yamlfile
 from trtx.importer.output import block_name, write_model
-from trtx.importer.traced import tracing, writing
+from trtx.importer.traced import definitions, tracing
 from trtx.importer.traced.outline import Outline
-from trtx.importer.traced.steps import FAR, Constant
+from trtx.importer.traced.steps import MASK_LIMIT, Constant
 from trtx.importer.traced.unknown import refuse_unknown, with_blocks
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def from_module(
     labels: Iterable[str] | None = None,
     preprocess: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Writes netdef.yaml, config.yaml and weights.wts, checks them against the module; returns the config.
+    """Write a netdef, a config and weights, check them against the module, and return the config's path.
 
     `example` is the input, or a tuple of inputs. `folder` is by default named after the module's class. `use`
     is a file of your own blocks, each of which stands for the modules of the class that has its name.
@@ -62,14 +62,9 @@ def from_module(
         unused += [
             f"{glob.escape(x.stack[-1].path)}.*" for x in trace.steps if x.function in own and x.weights
         ]
-        sections = {
-            "use": [Path(os.path.relpath(blocks_file.resolve(), target.resolve())).as_posix()]
-            if blocks_file
-            else [],
-            "ignore": list(dict.fromkeys(unused)),
-        }
+        used = [os.path.relpath(blocks_file.resolve(), target.resolve())] if blocks_file else []
         taken = own and own | _defined(catalog.shipped("netdef")["blocks/core"])  # which theirs may call
-        written = writing.write(outline, list(trace.inputs), wanted, taken, sections)
+        written = definitions.write(outline, list(trace.inputs), wanted, taken, used, unused)
         arrays = {key: _array(weight) for key, weight in outline.weights.items()}
         path = write_model(target, "".join(f"# {note}\n" for note in notes) + written.text, settings, arrays)
         _check(path, model, written, inputs, tracing.doubled(inputs) if any_batch else inputs, tolerance)
@@ -78,7 +73,7 @@ def from_module(
 
 
 def _settings(**given: Any) -> dict[str, Any]:
-    """As plain data. A mistake is found now, before the module is traced."""
+    """Return the config's settings as plain data, checked before the slow work of tracing."""
     settings = {key: value for key, value in given.items() if value is not None and value != 1}
     if not isinstance(settings.get("labels", ""), str):
         settings["labels"] = [str(label) for label in settings["labels"]]
@@ -88,20 +83,20 @@ def _settings(**given: Any) -> dict[str, Any]:
 
 def _defined(path: Path) -> set[str]:
     data = yamlfile.read(path).data
-    definitions = data.get("define") if isinstance(data, dict) else None
-    if not isinstance(definitions, dict):
+    defined = data.get("define") if isinstance(data, dict) else None
+    if not isinstance(defined, dict):
         raise TrtxError("defines no block", "write `define:`, and your blocks under it", place=path)
-    return {signature.partition("(")[0].strip() for signature in definitions}
+    return {signature.partition("(")[0].strip() for signature in defined}
 
 
 def _array(weight: Constant) -> np.ndarray:
     values = weight.tensor.float()
     is_mask = values.abs() > 1e38 if not weight.keys or values.isneginf().any() else torch.tensor(False)
-    return np.atleast_1d(torch.where(is_mask, values.sign() * FAR, values).contiguous().numpy())
+    return np.atleast_1d(torch.where(is_mask, values.sign() * MASK_LIMIT, values).contiguous().numpy())
 
 
 def _globs(unused: Iterable[str], used: Collection[str]) -> list[str]:
-    """As few as cover the unused keys, so that the netdef also takes the module's whole state dict."""
+    """Return few globs that cover the unused keys, so that the netdef accepts the whole state dict."""
     parents = {key.rsplit(".", depth)[0] for key in used for depth in range(key.count(".") + 1)}
     globs = []
     for key in unused:
@@ -115,12 +110,12 @@ def _globs(unused: Iterable[str], used: Collection[str]) -> list[str]:
 def _check(
     path: Path,
     module: torch.nn.Module,
-    written: writing.Written,
+    written: definitions.Written,
     inputs: tracing.Tensors,
     others: tracing.Tensors,
     tolerance: float | None,
 ) -> None:
-    """Every module's result on the example, then the outputs on other values."""
+    """Compare every module's result on the example, and then the outputs on other values."""
     outputs = dict(zip(written.outputs, (y for _, y in tracing.results(module, others)), strict=True))
     for source, against in ((inputs, module), (others, outputs)):
         report = probe.compare(

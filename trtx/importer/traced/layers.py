@@ -1,13 +1,13 @@
-"""ATen's layers as netdef calls: convolutions, norms, pooling, resizing and attention."""
+"""Translates ATen's convolutions, norms, pooling, resizing and attention into netdef calls."""
 
 from typing import Any
 
 import torch
 
 from trtx.graph.dims import fixed
-from trtx.importer.leaves import Word
+from trtx.importer.leaves import Verbatim
 from trtx.importer.traced.steps import (
-    FAR,
+    MASK_LIMIT,
     Constant,
     Recorder,
     Step,
@@ -19,7 +19,7 @@ from trtx.importer.traced.steps import (
 
 
 def _pair(values: list[int], x: Value, neutral: int) -> list[int]:
-    """A setting for both sides of an image. A sequence is an image of one row."""
+    """Return a setting as [height, width]. A 1D input is treated as an image of one row."""
     return [neutral, *values] if len(x.shape) == 3 else [values[0], values[-1]]
 
 
@@ -99,7 +99,7 @@ def _functional_batch_norm(to: Recorder, x: Value, **arguments: Any) -> list[Ste
 
 
 def _scaled(to: Recorder, y: Step, weight: Any, bias: Any, trailing: int = 0) -> Step:
-    """`trailing` is the number of axes after those that the weights lie along."""
+    """Apply a norm's weight and bias. `trailing` counts the axes after those that they lie along."""
     for operator, values in (("*", weight), ("+", bias)):
         if isinstance(values, Constant):
             values = Constant(values.tensor.reshape(*values.tensor.shape, *[1] * trailing), values.keys)
@@ -203,7 +203,7 @@ def _nearest(to: Recorder, x: Value, scale_factors: Any = None, **_: Any) -> Ste
 
 @translates("upsample_bilinear2d")
 def _bilinear(to: Recorder, x: Value, align_corners: bool, scale_factors: Any = None, **_: Any) -> Step:
-    return _resize(to, x, scale_factors, mode=Word("bilinear"), align_corners=align_corners)
+    return _resize(to, x, scale_factors, mode=Verbatim("bilinear"), align_corners=align_corners)
 
 
 @translates("scaled_dot_product_attention")
@@ -217,7 +217,7 @@ def _attention(
     if is_causal:
         attn_mask = Constant(torch.ones(queries, keys, dtype=torch.bool).tril())
     if isinstance(attn_mask, Constant) and attn_mask.tensor.dtype == torch.bool:
-        attn_mask = Constant(torch.where(attn_mask.tensor, 0.0, -FAR))
+        attn_mask = Constant(torch.where(attn_mask.tensor, 0.0, -MASK_LIMIT))
     scores = to.add("matmul", to.add("*", x, features**-0.5 if scale is None else scale), key, transpose=True)
     scores = to.add("+", scores, attn_mask) if attn_mask else scores
     return to.add("matmul", to.add("softmax", scores, axis=-1), value)

@@ -1,4 +1,4 @@
-"""ATen's operators that move values without changing them, as netdef calls."""
+"""Translates the ATen operators that move values without changing them into netdef calls."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -101,7 +101,7 @@ def _stack(to: Recorder, x: list[Value], dim: int) -> Value:
 
 
 def _part(to: Recorder, x: Value, axis: int, length: Any, wanted: slice) -> Value | None:
-    """None if it is empty. `length` is the axis's."""
+    """Return a slice of an axis of this length, or None if the slice is empty."""
     if not wanted.start and wanted.step in (None, 1) and (wanted.stop == length or wanted.stop is None):
         return x
     kept = range(fixed(length, "a sliced axis"))[wanted]
@@ -211,7 +211,7 @@ def _pad(to: Recorder, x: Value, pad: list[int], mode: str = "constant", value: 
 
 
 def _mirrored(mode: str, index: int, length: int) -> slice:
-    """The row that fills one outside the image."""
+    """Return the row that this padding mode copies to an index outside the image."""
     edge = min(max(index, 0), length - 1)
     row = {"replicate": edge, "reflect": 2 * edge - index, "circular": index % length}[mode]
     return slice(row, row + 1)

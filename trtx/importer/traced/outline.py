@@ -1,4 +1,4 @@
-"""Steps arranged as a netdef's blocks and lines, by the modules that they ran inside."""
+"""Groups a trace's steps into blocks and lines, by the modules that they ran inside."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "Param": 
 
 @dataclass(eq=False)
 class Term:
-    """A call. An operand that is a Step stands for the line, or the input, that gives it."""
+    """A call within a line. An operand that is a Step refers to the line or input that gives it."""
 
     function: str
     operands: list[Term | Step | float]
@@ -40,33 +40,35 @@ class Term:
 
 
 @dataclass
-class Line:
+class Statement:
+    """One line of a block, before its results have names."""
+
     key: str
     term: Term
     gives: list[Step]
-    loose: bool = False  # it is no module and has no weights, so it may move into the line that reads it
+    inlinable: bool = False  # it is no module and has no weights, so it may move into the line that reads it
 
 
 @dataclass(eq=False)
 class Block:
     inputs: list[Step]
-    lines: list[Line]
+    lines: list[Statement]
     outputs: list[Step]
 
-    def form(self) -> tuple[Any, ...]:
-        """Equal for blocks that differ only in their settings' values."""
+    def structure(self) -> tuple[Any, ...]:
+        """Return a key that is equal for blocks which differ only in their settings' values."""
         given = chain(self.inputs, *(line.gives for line in self.lines))
         numbers = {step: index for index, step in enumerate(given)}
 
         def of(x: Term | Step | float) -> Any:
             if isinstance(x, Term):
-                return x.function, x.block and x.block.form(), tuple(x.settings), *map(of, x.operands)
+                return x.function, x.block and x.block.structure(), tuple(x.settings), *map(of, x.operands)
             return (numbers[x],) if isinstance(x, Step) else x
 
         return *((line.key, of(line.term)) for line in self.lines), *map(of, self.outputs)
 
     def terms(self) -> Iterator[Term]:
-        """Its own, and before each the terms of the block that it calls."""
+        """Yield the block's terms, each after those of the block that it calls."""
         for term in chain.from_iterable(line.term.walk() for line in self.lines):
             yield from term.block.terms() if term.block else ()
             yield term
@@ -80,7 +82,7 @@ class _Call:
 
 
 def free_name(wanted: str, taken: Container[str]) -> str:
-    """A name that an expression can use."""
+    """Return a valid variable name that is close to `wanted` and is not taken."""
     name = re.sub(r"\W", "_", wanted, flags=re.ASCII)
     name = name if name.isidentifier() else f"m{name}"
     names = chain([name], (f"{name}_{number}" for number in count(2)))
@@ -96,14 +98,14 @@ def _joined(*parts: str) -> str:
 
 
 def _relative(path: str, parent: str) -> str | None:
-    """The key for `path` in its parent's block, if a line can bear it."""
+    """Return the key of `path` within its parent's block, or None if no line can have that key."""
     key = path.removeprefix(f"{parent}.") if parent else path
     fits = _joined(parent, key) == path and re.fullmatch(r"\w[\w.-]*", key, re.ASCII)
     return key if fits and key.lower() not in _WORDS else None
 
 
 class Outline:
-    """`top` holds the netdef's layers, and `weights` every weight under the name that the netdef reads."""
+    """Arranges a trace as blocks. `top` holds the layers, and `weights` every weight by its netdef key."""
 
     def __init__(self, trace: Trace, module: torch.nn.Module) -> None:
         self.modules = dict(module.named_modules(remove_duplicate=False))
@@ -124,10 +126,12 @@ class Outline:
             call.items.insert(len(call.items) - bool(early), step)
             for source in step.sources:
                 self._readers[source].append(step)
-        self.top = self._tidied(Block(list(trace.inputs.values()), self._lines(root, ""), trace.outputs), "")
+        self.top = self._simplified(
+            Block(list(trace.inputs.values()), self._lines(root, ""), trace.outputs), ""
+        )
 
-    def _lines(self, call: _Call, path: str) -> list[Line]:
-        """`path` is where the netdef has this call, which for a second call is not the module's path."""
+    def _lines(self, call: _Call, path: str) -> list[Statement]:
+        """Return the lines of one module call at `path`, which for a second call is not the module's own."""
         lines, home = [], call.frame.path
         for item in call.items:
             if isinstance(item, Step):
@@ -137,24 +141,24 @@ class Outline:
             key = self._key(_relative(own, home), own.rpartition(".")[2], home, path)
             inner, first = _joined(path, key), item.items[0]
             if len(item.items) == 1 and isinstance(first, Step) and self._suits(first, own):
-                lines.append(Line(key, self._term(first, inner), [first]))
+                lines.append(Statement(key, self._term(first, inner), [first]))
             elif item.frame.class_name == "Sequential" or (len(item.items) == 1 and isinstance(first, _Call)):
                 for line in self._lines(item, inner):
-                    lines.append(Line(f"{key}.{line.key}", line.term, line.gives, line.loose))
+                    lines.append(Statement(f"{key}.{line.key}", line.term, line.gives, line.inlinable))
             else:
                 inside = set(item.steps)
                 inputs = dict.fromkeys(x for step in item.steps for x in step.sources if x not in inside)
                 outputs = [step for step in item.steps if not inside.issuperset(self._readers[step])]
-                block = self._tidied(Block([*inputs], self._lines(item, inner), outputs), own)
-                lines.append(Line(key, Term(item.frame.class_name, [*inputs], {}, block), outputs))
+                block = self._simplified(Block([*inputs], self._lines(item, inner), outputs), own)
+                lines.append(Statement(key, Term(item.frame.class_name, [*inputs], {}, block), outputs))
         return lines
 
     def _suits(self, step: Step, path: str) -> bool:
-        """Whether its weights, put at this path, take no key that the state dict has other values for."""
+        """Say whether a step's weights can go at this path without taking another weight's key."""
         keys = {_joined(path, suffix): weight for suffix, weight in step.weights.items()}
         return all(key in weight.keys or key not in self.known for key, weight in keys.items())
 
-    def _step_line(self, step: Step, home: str, path: str) -> Line:
+    def _step_line(self, step: Step, home: str, path: str) -> Statement:
         owners = [
             key.removesuffix(suffix).removesuffix(".")
             for suffix, weight in step.weights.items()
@@ -168,14 +172,14 @@ class Outline:
         term = self._term(step, path if parent else _joined(path, key))
         if parent:
             term.settings["parent"] = True
-        return Line(key, term, [step], loose=not step.weights)
+        return Statement(key, term, [step], inlinable=not step.weights)
 
     def _term(self, step: Step, path: str) -> Term:
         self.weights.update({_joined(path, suffix): weight for suffix, weight in step.weights.items()})
         return Term(step.function, list(step.operands), dict(step.settings))
 
     def _key(self, natural: str | None, otherwise: str, home: str, path: str) -> str:
-        """A made-up key is no module's, so that a probe never pairs it with one."""
+        """Return a free key for a line. One that is made up is no module's, so the probe never pairs them."""
         key, taken = natural, set[str]()
         while (
             key is None or _joined(path, key) in self._taken or (taken and _joined(home, key) in self.known)
@@ -185,19 +189,22 @@ class Outline:
         self._taken.add(_joined(path, key))
         return key
 
-    def _tidied(self, block: Block, home: str) -> Block:
+    def _simplified(self, block: Block, home: str) -> Block:
+        """Inline the weightless lines that are read once, and merge repeated blocks."""
         uses = Counter(chain(block.outputs, *(line.term.reads() for line in block.lines)))
-        loose = {line.gives[0]: line for line in block.lines if line.loose and uses[line.gives[0]] == 1}
+        inlinable = {
+            line.gives[0]: line for line in block.lines if line.inlinable and uses[line.gives[0]] == 1
+        }
         moved = set()
         for term in (line.term for line in block.lines if not line.term.block):
             for index, operand in enumerate(term.operands):
-                source = loose.get(operand) if isinstance(operand, Step) else None
+                source = inlinable.get(operand) if isinstance(operand, Step) else None
                 if source and len([*term.walk(), *source.term.walk()]) <= MAX_TERMS:
                     term.operands[index] = source.term
                     moved.add(source.key)
         block.lines = [line for line in block.lines if line.key not in moved]
         is_free = _joined(home, "out") not in self.known and all(line.key != "out" for line in block.lines)
-        if home and is_free and block.lines[-1].loose:
+        if home and is_free and block.lines[-1].inlinable:
             block.lines[-1].key = "out"
         for end in range(len(block.lines))[::-1]:
             if end < len(block.lines):
@@ -205,7 +212,7 @@ class Outline:
         return block
 
     def _merge_repeats(self, block: Block, end: int, home: str, uses: Counter[Step]) -> None:
-        """Equal blocks that end a numbered container, each feeding the next, become one `repeat`."""
+        """Merge the equal blocks that end a numbered container, each feeding the next, into one `repeat`."""
         lines, last = block.lines, block.lines[end]
         name, _, number = last.key.rpartition(".")
         container = self.modules.get(_joined(home, name)) if name else None
@@ -228,10 +235,12 @@ class Outline:
             start -= 1
         if start < end:
             settings = {"n": end - start + 1, "first": int(number) - end + start}
-            lines[start : end + 1] = [Line(name, Term("repeat", [lines[start].term], settings), last.gives)]
+            lines[start : end + 1] = [
+                Statement(name, Term("repeat", [lines[start].term], settings), last.gives)
+            ]
 
 
 def _are_equal(a: Term, b: Term) -> bool:
-    if not a.block or not b.block or a.function != b.function or a.block.form() != b.block.form():
+    if not a.block or not b.block or a.function != b.function or a.block.structure() != b.block.structure():
         return False
     return all(x.settings == y.settings for x, y in zip(a.block.terms(), b.block.terms(), strict=True))

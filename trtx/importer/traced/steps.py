@@ -1,4 +1,4 @@
-"""A traced module as a flat list of netdef calls, each knowing the modules that it ran inside."""
+"""Records a traced module as a flat list of netdef calls, each with the modules that it ran inside."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import torch
 from trtx.graph import Shape
 
 OPERATORS = ("+", "-", "*", "/", "**")
-FAR = 3e4  # stands for infinity in a mask: a .wts holds none, and FP16 has room to add a score to this
+MASK_LIMIT = 3e4  # stands for infinity in a mask: a .wts holds none, and FP16 has room to add a score to this
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One call of a module."""
+    """One call of a module, as an entry of the module stack."""
 
     call: str
     path: str
@@ -54,12 +54,12 @@ Value = Step | Constant
 
 
 class UnsupportedError(Exception):
-    """Says what about an operation no netdef can express."""
+    """No netdef can express an operation. The message completes "conv2d with ..."."""
 
 
 @dataclass
 class Recorder:
-    """What a translation writes to. `stack` and `result` are those of the operation at hand."""
+    """Collects the steps that translations add. `stack` and `result` describe the current operation."""
 
     steps: list[Step] = field(default_factory=list)
     stack: tuple[Frame, ...] = ()
@@ -79,7 +79,7 @@ class Recorder:
         return step
 
     def unknown(self, what: str, sources: Iterable[Step] = ()) -> Step:
-        """An error only if an output depends on it, and no block of the user's stands for its module."""
+        """Add a step that is an error only if an output depends on it and no user's block replaces it."""
         return self.add("unknown", *sources, what=what)
 
     def operand(self, x: Any, numbers: bool = False) -> Step | float:
@@ -90,7 +90,7 @@ class Recorder:
         number = x.tensor.item() if isinstance(x, Constant) else x
         if not isinstance(number, int | float):
             raise UnsupportedError("the batch size as a number")
-        return math.copysign(FAR, number) if abs(number) > 1e38 else number + 0  # which makes True 1
+        return math.copysign(MASK_LIMIT, number) if abs(number) > 1e38 else number + 0  # which makes True 1
 
     def _param(self, constant: Constant) -> Step:
         stack = self.stack
@@ -110,7 +110,10 @@ _Translation = TypeVar("_Translation", bound=Callable[..., Any])
 
 
 def translates(*names: str) -> Callable[[_Translation], _Translation]:
-    """Enter a function for these ATen operators. It gets the recorder, one argument, the rest by name."""
+    """Register a translation for these ATen operators.
+
+    It is called with the recorder, the operator's first argument, and the other arguments by name.
+    """
 
     def register(translation: _Translation) -> _Translation:
         TRANSLATIONS.update(dict.fromkeys(names, translation))
@@ -120,11 +123,12 @@ def translates(*names: str) -> Callable[[_Translation], _Translation]:
 
 
 def short(sizes: Sequence[Any]) -> Any:
-    """A height and a width, as one number if they are equal."""
+    """Return a height and a width as one number if they are equal."""
     return sizes[0] if sizes[0] == sizes[-1] else list(sizes)
 
 
-def needed(steps: Sequence[Step], outputs: Iterable[Step]) -> list[Step]:
+def live_steps(steps: Sequence[Step], outputs: Iterable[Step]) -> list[Step]:
+    """Return the steps on which the outputs depend."""
     live = set(outputs)
     for step in reversed(steps):
         if step in live:

@@ -1,4 +1,4 @@
-"""Running torch.export on a module, with its batch left open where the module allows that."""
+"""Runs torch.export on a module, with a dynamic batch where the module allows that."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def as_inputs(example: Any) -> list[torch.Tensor]:
 
 @contextmanager
 def evaluating(module: Any) -> Iterator[torch.nn.Module]:
-    """The module in evaluation mode, in FP32 on the CPU. The user's own is left as it was."""
+    """Yield the module in evaluation mode, in FP32 on the CPU, and leave the user's as it was."""
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise TrtxError(
             f"cannot import a {type(module).__name__}",
@@ -61,7 +61,7 @@ def evaluating(module: Any) -> Iterator[torch.nn.Module]:
 
 
 def results(module: torch.nn.Module, inputs: Tensors) -> list[tuple[str, torch.Tensor]]:
-    """The tensors that the module returns, each with a name from its place among them."""
+    """Run the module, and return each tensor that it gives with a name from its key or position."""
 
     def flattened(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
         if isinstance(value, torch.Tensor):
@@ -85,12 +85,15 @@ def results(module: torch.nn.Module, inputs: Tensors) -> list[tuple[str, torch.T
 
 
 def doubled(inputs: Tensors) -> list[torch.Tensor]:
-    """The example, followed by different values of the same kind."""
+    """Return a batch of twice the size: the example, and then other values like it."""
     return [torch.cat([x, x.flip(-1) * 0.75]) for x in inputs]
 
 
 def trace_any_batch(module: torch.nn.Module, inputs: Tensors) -> Trace | None:
-    """None if the module takes only one batch size. Export would fix a batch of 1, so it is doubled."""
+    """Trace with a dynamic batch, or return None if the module takes only one batch size.
+
+    torch.export treats a batch of 1 as a constant, so the example is doubled.
+    """
     if not hasattr(Dim, "AUTO"):  # the rest of trtx runs on JetPack 6.0's older PyTorch
         raise TrtxError(
             f"tracing a module needs PyTorch 2.5 or later, and this is {torch.__version__}",

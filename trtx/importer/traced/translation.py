@@ -1,4 +1,4 @@
-"""An exported program's graph as steps. What does not depend on the inputs' values is computed here."""
+"""Translates an exported program into steps, folding whatever does not depend on the inputs' values."""
 
 import operator
 from collections import defaultdict
@@ -16,7 +16,15 @@ from trtx.errors import TrtxError
 from trtx.graph import BATCH, Dim, Symbolic
 from trtx.graph.dims import evaluate
 from trtx.importer.traced import arithmetic, layers, layout  # noqa: F401  (they fill the table)
-from trtx.importer.traced.steps import TRANSLATIONS, Constant, Frame, Recorder, Step, UnsupportedError, needed
+from trtx.importer.traced.steps import (
+    TRANSLATIONS,
+    Constant,
+    Frame,
+    Recorder,
+    Step,
+    UnsupportedError,
+    live_steps,
+)
 
 # These read only their argument's shape.
 _LIKE = (
@@ -36,7 +44,7 @@ class _NotFunctionalError(Exception):
 
 
 def translate(program: ExportedProgram, module: torch.nn.Module, batch: int) -> Trace:
-    """`batch` is the one that the program was traced with."""
+    """Return the steps of a program that was traced with this batch size."""
     try:
         return _Translator(program, module, batch, functional=False).run()
     except _NotFunctionalError:
@@ -70,7 +78,7 @@ class _Translator:
                 outputs.append(
                     value if isinstance(value, Step) and is_own else self.recorder.add("*", value, 1)
                 )
-        return Trace(inputs, needed(self.recorder.steps, outputs), outputs)
+        return Trace(inputs, live_steps(self.recorder.steps, outputs), outputs)
 
     def _placeholders(self) -> dict[str, Step]:
         keys, inputs = defaultdict(list), {}
@@ -151,7 +159,7 @@ class _Translator:
 
 
 def _by_name(schema: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument but the first, with the defaults filled in."""
+    """Return every argument but the first by name, with the defaults filled in."""
     return {
         each.name: arguments[index] if index < len(arguments) else named.get(each.name, each.default_value)
         for index, each in enumerate(schema.arguments)
@@ -167,7 +175,7 @@ def _is_view(node: Node) -> bool:
 
 
 def _is_seen_elsewhere(write: Node) -> bool:
-    """Whether an in-place operator also changes a tensor that the graph knows by another name."""
+    """Say whether an in-place operator also changes a tensor that the graph knows by another name."""
     target = write.all_input_nodes[0]
     return "copy_" in str(write.target) or _is_view(target) or any(map(_is_view, target.users))
 
@@ -175,6 +183,8 @@ def _is_seen_elsewhere(write: Node) -> bool:
 def _computed(
     node: Node, arguments: tuple[Any, ...], named: Mapping[str, Any], weights: Mapping[int, Constant]
 ) -> Any:
+    """Evaluate an operator whose result does not depend on the inputs' values."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, Step):
             return torch.zeros(evaluate(value.shape, {"batch": 1}))

@@ -1,4 +1,4 @@
-"""Modules that no translation covers: the user's own block stands for them, or else they are an error."""
+"""Handles modules that cannot be translated: the user's block replaces them, or they are an error."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,12 +8,12 @@ import torch
 from trtx.errors import TrtxError
 from trtx.importer.leaves import leaf
 from trtx.importer.output import block_name, unknown_module
-from trtx.importer.traced.steps import Constant, Frame, Step, needed
+from trtx.importer.traced.steps import Constant, Frame, Step, live_steps
 from trtx.importer.traced.translation import Trace
 
 
 def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) -> Trace:
-    """Each call of a module whose class has one of the blocks becomes a single step."""
+    """Collapse each call of a module whose class has one of these blocks into a single step."""
     groups: dict[tuple[Frame, ...], list[Step]] = defaultdict(list)
     for step in trace.steps:
         depths = (n for n, frame in enumerate(step.stack, 1) if block_name(frame.class_name) in blocks)
@@ -36,7 +36,7 @@ def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) 
             part.stack, part.weights = stack[:-1], {}
         position = steps.index(group[-1])
         steps = [*(x for x in steps[:position] if x not in inside), whole, *parts, *steps[position + 1 :]]
-    return Trace(trace.inputs, needed(steps, trace.outputs), trace.outputs)
+    return Trace(trace.inputs, live_steps(steps, trace.outputs), trace.outputs)
 
 
 def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:

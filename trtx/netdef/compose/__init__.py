@@ -1,4 +1,4 @@
-"""Netdefs written in Python. They are handed to the same parser as YAML's, so the graphs are the same."""
+"""Builds netdefs in Python. They go through the same parser as YAML files, so the graphs are the same."""
 
 from trtx.netdef.compose.network import Network
 

@@ -1,4 +1,4 @@
-"""A netdef, collected call by call. Each entry remembers the line of Python that made it."""
+"""Collects a netdef call by call, and remembers the line of Python that made each entry."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _Placed(Document):
 
 @dataclass(eq=False)
 class _Scope:
-    """The params, the top level, or a block."""
+    """Holds the names of one namespace: the params, the top level, or a block."""
 
     keys: Keys  # of its lines
     names: set[str] = field(default_factory=set)
@@ -75,27 +75,28 @@ class Network:
         return Value(name)
 
     def param(self, name: str, default: object, *, fit: bool = False) -> Value:
-        """A value that a build can override. With `fit`, it comes from the weights."""
+        """Declare a value that a build can override. With `fit`, it comes from the weights."""
         self._put(("params", check_name(name, users_line())), self._text(default, self._params))
         if fit:
             self._append("fit", name)
         return self._params.variable(name)
 
     def variant(self, name: str, /, **params: object) -> None:
+        """Declare a named set of values for the params."""
         self._put(("variants", name), {key: self._text(x, self._params) for key, x in params.items()})
 
     def defaults(self, name: str, /, **settings: object) -> None:
-        """New defaults for a block's or a function's settings."""
+        """Set new defaults for a block's or a function's settings."""
         for key, value in settings.items():
             self._put(("defaults", name, key), self._text(value, self._params))
 
     def input(self, name: str, shape: object) -> Value:
-        """The shape leaves the batch out."""
+        """Declare an input. Its shape leaves the batch out."""
         self._put(("inputs", check_name(name, users_line())), self._text(shape, self._params))
         return self._scope.variable(name)
 
     def add(self, key: str | int, value: object) -> Any:
-        """One line, under its PyTorch name. `"cv1 as a, b"` unpacks a list, and gives a tuple."""
+        """Add a line under its PyTorch name. A key like `"cv1 as a, b"` unpacks a list into a tuple."""
         key, scope = str(key), self._scope
         text = self._text(value, scope)
         line = parse_line(key, text, users_line())
@@ -111,7 +112,7 @@ class Network:
         return results if len(results) > 1 else results[0]
 
     def output(self, *results: Value | str) -> None:
-        """Each is something that `add` gave, or a layer's name."""
+        """Mark outputs, each of which is a result of `add` or a layer's name."""
         for result in results:
             name = result if isinstance(result, str) else self._text(result, self._scope)
             if not isinstance(result, str) and name not in self._scope.names:
@@ -119,11 +120,11 @@ class Network:
             self._append("outputs", self._keys.get(name, name))
 
     def when(self, test: object, then: object, otherwise: object) -> Value:
-        """`then if test else otherwise`, decided when the network is built."""
+        """Return `then if test else otherwise`, which is decided when the network is built."""
         return written("({1} if {0} else {2})", test, then, otherwise)
 
     def define(self, function: Callable[..., object]) -> Value:
-        """A decorator that makes a block of a function, which runs once, now. What it adds are its lines."""
+        """Make a block of the decorated function. It runs once, and what it adds are the block's lines."""
         parameters = inspect.signature(function).parameters
         bare = [
             p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else as_value(p.default))
@@ -144,14 +145,14 @@ class Network:
         return Value(function.__name__)
 
     def document(self) -> Document:
-        """The netdef, as if it had been read from YAML."""
+        """Return the netdef as if it had been read from YAML."""
         for section, method in (("inputs", "input"), ("layers", "add"), ("outputs", "output")):
             if not {section, "extends"} & self._data.keys():
                 raise TrtxError(f"the network has no {section}", f"call net.{method}", place=self._name)
         return _Placed(self._name, deepcopy(self._data), {}, dict(self._places))
 
     def __str__(self) -> str:
-        """The same netdef in YAML."""
+        """Return the same netdef as YAML."""
         return yaml.safe_dump(self._data, sort_keys=False, width=float("inf"), allow_unicode=True)
 
     def _text(self, item: object, scope: _Scope) -> str:

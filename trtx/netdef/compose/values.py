@@ -1,4 +1,4 @@
-"""Python expressions that write themselves down in the netdef language."""
+"""Records Python expressions as text in the netdef language."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from trtx.errors import Place, TrtxError
 
 
 def users_line() -> Place:
+    """Return the place in the user's code that called into this package."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
@@ -24,7 +25,10 @@ def _operator(pattern: str) -> Callable[..., Any]:
 
 
 class Value:
-    """An expression, computed when the network is built. `names` are the variables it reads, with scopes."""
+    """An expression that is evaluated when the network is built.
+
+    `names` holds the variables that it reads, each with its scope.
+    """
 
     __array_ufunc__ = None  # so that NumPy leaves `array * value` to us
 
@@ -80,6 +84,7 @@ class Value:
 
 
 def written(pattern: str, *operands: object) -> Value:
+    """Return the expression made by putting the operands into a format string."""
     values = [as_value(operand) for operand in operands]
     return Value(pattern.format(*values), frozenset().union(*(value.names for value in values)))
 
