@@ -22,6 +22,6 @@ layers:
   14 as t5: CBR(c=256)
   15 as p5: CBR(c=512, k=3)
   16: CBR(t5, c=128)
-  19 as p4: CBR(cat(upsample(), c4), c=256, k=3)
+  19 as p4: CBR(cat(upsample(_), c4), c=256, k=3)
   20 as boxes: AnchorHead([p4, p5], classes=classes, anchors=anchors)
 outputs: [boxes]
