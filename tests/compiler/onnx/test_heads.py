@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 
 import trtx
-from tests.compiler.onnx.models import classifier, detector, evaluate, for_rtx, model, noise, onnx, prepared
+from tests.compiler.onnx.models import (
+    as_source,
+    classifier,
+    detector,
+    evaluate,
+    for_rtx,
+    model,
+    noise,
+    onnx,
+    prepared,
+)
 from trtx import TrtxError
 from trtx.tasks.nms import suppress
 
@@ -116,3 +126,31 @@ def test_a_classifier_takes_default_labels_only_if_they_fit():
 def test_a_task_that_the_outputs_do_not_fit_is_refused(source, settings, message):
     with pytest.raises(TrtxError, match=message):
         prepared(source, **settings)
+
+
+@pytest.mark.parametrize("name", ["yolov8", "yolov5"])
+def test_the_appended_layers_are_those_kept_in_fp32(name, rtx):
+    from trtx.compiler.onnx import layers
+    from trtx.nvidia import nvinfer
+
+    edited, _, export = prepared(case(name), task="detect", batch="1:2:2")
+    builder = nvinfer.create_builder()
+    network = nvinfer.create_network(builder)
+    parser = nvinfer.trt.OnnxParser(network, nvinfer.logger())
+    assert parser.parse(edited.proto.SerializeToString())
+    found = {layer.name for layer in layers.computed_from(network, export.decoded_from)}
+    appended = {
+        x.name for x in edited.graph.node if x.name.startswith("/decode/") and x.op_type != "Constant"
+    }
+    assert found & {node.name for node in edited.graph.node} == appended
+
+
+@pytest.mark.gpu
+def test_fp16_does_not_round_class_ids_or_corners(tensorrt):
+    raw = np.zeros((1, 4 + 2052, 2), np.float32)
+    raw[0, :4], raw[0, 4 + 2049] = [[1025], [1025], [1], [1]], 1  # FP16 has neither 2,049 nor 1,025.5
+    source = model("(float[1,2056,2] x) => (float[1,2056,2] y) { y = Relu(x) }")
+    options = {"task": "detect", "onnx_head": "yolov8", "opt_level": 0}
+    precision = "fp32" if tensorrt.version.strongly_typed else "fp16"
+    engine = trtx.build(as_source(source), precision=precision, **options)
+    assert trtx.load(engine).infer(raw)["y"][0].tolist() == [[1024.5, 1024.5, 1025.5, 1025.5, 1, 2049]] * 2
