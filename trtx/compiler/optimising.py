@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from trtx import tasks
 from trtx.compiler import calibration, passes
 from trtx.compiler.backend import Backend
 from trtx.compiler.config import Tuning
@@ -53,7 +54,7 @@ class Options:
             precision,
             tensorrt=backend.version is not None,
             # tensorrtx's programs fill a plain FP32 input themselves.
-            letterbox=model.task not in (None, "classify") and settings.layout == "trtx",
+            letterbox=tasks.named(model.task).half_input and settings.layout == "trtx",
             decode_with_layers=no_plugins or settings.decode == "layers",
             tuning=settings.tuning,
             keep_fp32=settings.keep_fp32,

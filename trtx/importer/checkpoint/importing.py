@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx import netdef
+from trtx import netdef, tasks
 from trtx.errors import Place, TrtxError
 from trtx.formats import yamlfile
 from trtx.graph import Graph
@@ -51,9 +51,8 @@ def import_checkpoint(checkpoint: str | Path, folder: Path, use: Iterable[Path] 
             arrays, metadata = with_anchor_entries(loaded), stated_metadata(loaded)
             flat = {name: np.asarray(array, np.float32).ravel() for name, array in arrays.items()}
             refuse_not_finite([name for name, array in flat.items() if not is_finite(array)], loaded.path)
-            metadata = metadata.model_copy(
-                update={"shapes": {name: array.shape for name, array in arrays.items()}}
-            )
+            shapes = {name: array.shape for name, array in arrays.items()}
+            metadata = metadata.model_copy(update={"shapes": shapes})
             text, config = _netdef_and_config(loaded, Weights(loaded.path, flat, metadata), wirings)
         except TrtxError as error:
             error.place = error.place or loaded.path
@@ -127,9 +126,9 @@ def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -
     ignore += ["criterion.*"] * ("criterion" in model.children)
     # Its lines keep their places, so that a mistake in a user's block is reported where it was written.
     definitions = {**library.definitions, **wirings.helpers, **exact.definitions}
-    expanded = replace(library, definitions=definitions, layers=lines, ignore=tuple(ignore))
-    graph = netdef.expand(expanded, netdef.Request(place=loaded.path))
-    netdef.bind(expanded, netdef.Request(), weights)
+    exact_netdef = replace(library, definitions=definitions, layers=lines, ignore=tuple(ignore))
+    graph = netdef.expand(exact_netdef, netdef.Request(place=loaded.path))
+    netdef.bind(exact_netdef, netdef.Request(), weights)
 
     lists = {
         layer.path: [f"{layers.PREFIX}.{key}" for key in layer.sources] for layer in found if layer.takes_list
@@ -152,7 +151,7 @@ def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -
 def _config(
     graph: Graph, model: Record, head: layers.Layer, weights: Weights, size: tuple[int, int]
 ) -> dict[str, Any]:
-    result, labels = graph[head.output], weights.facts.labels
+    result, task, labels = graph[head.output], weights.facts.task, weights.facts.labels
     config: dict[str, Any] = {}
     classes: object = None
     if isinstance(result.op, YoloDecode):
@@ -162,9 +161,9 @@ def _config(
                 f"{list(result.op.strides)}",
                 "correct the head's `stride` and save the model again",
             )
-        config["task"], classes = result.op.task, result.op.classes
-    elif weights.facts.task == "classify":
-        config["task"], classes = "classify", result.shape[1]
+        config["task"], classes = tasks.of_decoder(result.op), result.op.classes
+    elif tasks.named(task).reads_logits:
+        config["task"], classes = task, result.shape[1]
         config["preprocess"] = settings.classifier_preprocess(model)
     else:
         log.warning("%s is no head that trtx knows, so the engine will give its raw output", head.path)

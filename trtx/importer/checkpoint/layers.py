@@ -5,6 +5,7 @@ import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from trtx import tasks
 from trtx.errors import Place, TrtxError
 from trtx.importer.checkpoint.modules import check_unpatched, known_name
 from trtx.importer.checkpoint.translation import Translator
@@ -103,8 +104,7 @@ def _refuse_overwriting(layers: list[Layer]) -> None:
 
 
 def _outputs(last: Layer, task: str | None) -> list[Layer]:
-    name = "logits" if task == "classify" else "boxes" if task else "output"
-    head = Layer(last.key, last.module, last.sources, last.takes_list, name)
+    head = Layer(last.key, last.module, last.sources, last.takes_list, tasks.named(task).output_name)
     if "proto" not in last.module.children:
         return [head]
     proto = last.module.attributes["_modules"].pop("proto")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.importer.output import printable
 from trtx.weights import Metadata
@@ -26,7 +27,7 @@ def strides(head: Record) -> tuple[int, ...]:
 
 def size(metadata: Metadata, head: Record) -> tuple[int, int]:
     """Return the training size, rounded up to a multiple of the coarsest stride, as upstream does."""
-    height, width = metadata.size or ((224, 224) if metadata.task == "classify" else (640, 640))
+    height, width = metadata.size or (tasks.named(metadata.task).default_size,) * 2
     step = max((1, *strides(head)))
     return step * math.ceil(height / step), step * math.ceil(width / step)
 
