@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("engine", metavar="ENGINE", type=Path)
     add("--image", metavar="FILE", type=Path, help="the frame to time; default: a photograph at 640x480")
-    add("--batch", metavar="N", type=int, help="default: the engine's usual batch")
+    add("--batch", metavar="N", type=int, help="default: the engine's opt batch")
     add("--runs", metavar="N", type=int, default=500, help="of each stage, for at most 3 s")
     add("--device", metavar="N", type=int, default=0)
     add("--json", action="store_true")

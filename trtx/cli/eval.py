@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print one line of JSON")
     add("--conf", metavar="X", type=float, help="keep objects that score more than this (default 0.001)")
-    add("--iou", metavar="X", type=float, help="the overlap past which NMS drops a box (default 0.65)")
+    add("--iou", metavar="X", type=float, help="the IoU above which NMS drops a box (default 0.65)")
     add("--max-objects", metavar="N", type=int, help="in one image (default 300)")
     add("--device", metavar="N", type=int)
     add("--driver", metavar="cuda-bindings|pycuda")

@@ -91,7 +91,7 @@ def _show_config(arguments: argparse.Namespace, loaded: config.Config) -> None:
         return
     built = model.bound(loaded) if arguments.weights else model.unbound(loaded)
     version = Backend.choose(arguments.backend, arguments.target).version if arguments.target else None
-    report = inspect.of_config(built, version or configs.USUAL)
+    report = inspect.of_config(built, version or configs.DEFAULT_VERSION)
     if arguments.html:
         drawing.config_page(arguments.html, report, built)
     print(

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--annotations", metavar="FILE", type=Path, help="make --coco a list of results, with this file's ids"
     )
     add("--conf", metavar="X", type=float, help="keep objects that score more than this")
-    add("--iou", metavar="X", type=float, help="of two boxes that overlap more than this, drop the weaker")
+    add("--iou", metavar="X", type=float, help="of two boxes whose IoU is above this, drop the weaker")
     add("--max-objects", metavar="N", type=int)
     where = parser.add_mutually_exclusive_group().add_argument
     where("--device", metavar="N", type=int, default=0)

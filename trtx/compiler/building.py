@@ -105,7 +105,7 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
         precision=backend.precision(bound),
         inputs=tuple(_input(node, node.name in channels_last) for node in graph.inputs),
         outputs=tuple(
-            manifest.Tensor(name=name, shape=with_unknowns(node.shape), dtype=types[name])
+            manifest.TensorInfo(name=name, shape=with_unknowns(node.shape), dtype=types[name])
             for name, node in results.items()
         ),
         profiles=bound.ranges,
@@ -120,8 +120,8 @@ def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
         interface = tensorrtx.Interface(bound.graph, bound.config)
     graph = interface.applied(optimise(bound, backend))
     engine = make_engine(replace(bound, graph=interface.renamed(bound.graph)), graph, backend)
-    facts = {"tensorrtx": interface.buffer, "point_size": 3 if bound.point_size else 0}
-    return replace(engine, manifest=engine.manifest.model_copy(update=facts))
+    layout = {"tensorrtx": interface.buffer, "point_size": 3 if bound.point_size else 0}
+    return replace(engine, manifest=engine.manifest.model_copy(update=layout))
 
 
 def _builder_settings(bound: Model, backend: Backend, used: Sequence[manifest.Plugin]) -> builder.Settings:
@@ -167,8 +167,8 @@ def _sources(step: Step) -> tuple[str, ...]:
     return tuple(item.step.name for item in flat if isinstance(item, Tensor))
 
 
-def _layer(name: str, kind: str, inputs: tuple[str, ...], node: Node) -> manifest.Layer:
-    return manifest.Layer(
+def _layer(name: str, kind: str, inputs: tuple[str, ...], node: Node) -> manifest.LayerInfo:
+    return manifest.LayerInfo(
         name=name,
         kind=kind,
         inputs=inputs,
@@ -180,9 +180,9 @@ def _layer(name: str, kind: str, inputs: tuple[str, ...], node: Node) -> manifes
     )
 
 
-def _input(node: Node, channels_last: bool) -> manifest.Tensor:
+def _input(node: Node, channels_last: bool) -> manifest.TensorInfo:
     assert isinstance(node.op, ops.Input)
-    return manifest.Tensor(
+    return manifest.TensorInfo(
         name=node.name,
         shape=with_unknowns(node.shape),
         dtype=node.float_type,

@@ -140,7 +140,9 @@ def _check_fit(config: Config, graph: Graph) -> None:
     for node, (low, _, high) in itertools.product(graph.nodes, _profiles(config, graph)):
         if min(shape := dims.evaluate(node.shape, low), default=1) < 1:
             raise TrtxError(
-                f"{node.name} would be {dims.show(shape)}", "raise the least size", place=config.place("size")
+                f"{node.name} would be {dims.show(shape)}",
+                "raise the minimum size",
+                place=config.place("size"),
             )
         if math.prod(shape := dims.evaluate(node.shape, high)) > MAX_ELEMENTS:
             raise TrtxError(

@@ -97,7 +97,7 @@ class Postprocess(Record):
             raise TrtxError(f"{first['loc'][0]} cannot be {first['input']}", first["msg"].lower()) from None
 
 
-class Tensor(Record):
+class TensorInfo(Record):
     name: str
     shape: tuple[int, ...]  # -1 where it is chosen at run time
     dtype: Literal["float32", "float16", "int32", "bool"] = "float32"
@@ -172,7 +172,7 @@ class Target(Record):
     capabilities: tuple[str, ...]
 
 
-class Layer(Record):
+class LayerInfo(Record):
     """A layer as it was given to TensorRT, or a node of a CPU engine."""
 
     name: str
@@ -190,8 +190,8 @@ class Manifest(Record):
     plan_sha256: str
     tensorrt: Target | None  # None for a CPU engine
     precision: Precision
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
     profiles: tuple[dict[str, Range], ...]
     size_step: int = Field(default=1, ge=1)  # what a height or width chosen at run time must be a multiple of
     plugins: tuple[Plugin, ...] = ()
@@ -202,7 +202,7 @@ class Manifest(Record):
     labels: tuple[str, ...] | None = None
     preprocess: Preprocess = Preprocess()
     postprocess: Postprocess = Postprocess()
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[LayerInfo, ...] = ()
 
     @model_validator(mode="after")
     def _whole(self) -> Manifest:
@@ -216,8 +216,8 @@ class Manifest(Record):
         return max(profile[self.inputs[0].name].max[0] for profile in self.profiles)
 
     @property
-    def marked(self) -> tuple[Tensor, ...]:
-        """The outputs that the task has no use for, and that results carry as they are."""
+    def marked(self) -> tuple[TensorInfo, ...]:
+        """The extra outputs, which the task does not read and results carry as they are."""
         return self.outputs[_tasks().named(self.task).outputs :]
 
     @property

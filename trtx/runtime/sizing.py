@@ -23,7 +23,7 @@ class Sizing:
         return placement.network == first.network and count < self.capacity(first.network)
 
     def _place(self, frame: Size) -> Placement:
-        """A letterboxed frame is scaled to fit the largest size, and padded to the least that holds it."""
+        """A letterboxed frame is scaled to fit the largest size, and padded to the smallest that holds it."""
         preprocess, step = self._manifest.preprocess, self._manifest.size_step
         if not preprocess.resize.startswith("letterbox"):
             return place(frame, self.opt, preprocess)

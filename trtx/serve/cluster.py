@@ -124,7 +124,7 @@ def _spread(ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any]
         for start in range(0, len(paths), size)
     ]
     results = ray.data.from_items(shares, override_num_blocks=len(shares)).map(
-        _Worker,
+        _Actor,
         fn_constructor_args=(ray.put(engine), options),
         compute=ray.data.ActorPoolStrategy(size=workers),
         max_task_retries=MAX_RETRIES,
@@ -137,7 +137,7 @@ def _spread(ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any]
             yield from share
 
 
-class _Worker:
+class _Actor:
     """Ray shows it only the GPU that it was given, as device 0."""
 
     def __init__(self, engine: Any, options: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtx import tasks
-from trtx.formats.manifest import Manifest, Postprocess, Tensor
+from trtx.formats.manifest import Manifest, Postprocess, TensorInfo
 from trtx.tasks.detect import Detect, Detections
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.results import Result
@@ -24,7 +24,7 @@ def interpret(
     return with_extra_outputs(task.postprocess(own, manifest, placement, settings), outputs, index, manifest)
 
 
-def extra_outputs(manifest: Manifest) -> tuple[Tensor, ...]:
+def extra_outputs(manifest: Manifest) -> tuple[TensorInfo, ...]:
     """Returns the outputs that the task does not read, and that results carry as they are."""
     return manifest.outputs[tasks.named(manifest.task).outputs :]
 

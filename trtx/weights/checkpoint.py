@@ -10,9 +10,9 @@ import numpy as np
 
 from trtx.errors import TrtxError, lack_of_memory
 from trtx.weights.containers import SAVE_STATE_DICT, read_container
-from trtx.weights.unpickle import Record, Tensor
+from trtx.weights.unpickle import Record, StoredTensor
 
-__all__ = ["Checkpoint", "Record", "Tensor", "damage_reported", "entries", "load"]
+__all__ = ["Checkpoint", "Record", "StoredTensor", "damage_reported", "entries", "load"]
 
 # Where trainers keep the weights, best first: the moving average is what they validate and publish.
 _KEYS = ("ema", "state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict", "module", "net")
@@ -80,7 +80,7 @@ def _is_tensor(value: Any) -> bool:
     """Say whether a value is a tensor. Sparse and quantised ones count, so that none is dropped unseen."""
     if isinstance(value, Record):
         return value.class_name.startswith(_TENSOR_BUILDERS)
-    return isinstance(value, Tensor)
+    return isinstance(value, StoredTensor)
 
 
 def _tensor_count(value: Any) -> int:

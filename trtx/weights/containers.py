@@ -15,7 +15,7 @@ import safetensors
 from trtx.errors import TrtxError
 from trtx.formats.files import reading
 from trtx.weights.reader import LFS_POINTER
-from trtx.weights.unpickle import BFLOAT16, Storage, Tensor, storage_dtype, unpickle
+from trtx.weights.unpickle import BFLOAT16, Storage, StoredTensor, storage_dtype, unpickle
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _SAFETENSORS_TYPES = {
@@ -127,18 +127,18 @@ def _read_tar(path: Path, file: BinaryIO) -> Any:
     for key, whole, offset, _ in unpickle(file):
         storages[key] = storages[whole][0], offset
     file.seek(starts["tensors"])
-    tensors: dict[int, Tensor] = {}
+    tensors: dict[int, StoredTensor] = {}
     for _ in range(unpickle(file)):
         key, storage_key, _ = unpickle(file)
         (rank,) = struct.unpack("<i4x", file.read(8))
         *numbers, offset = struct.unpack(f"<{2 * rank + 1}q", file.read(16 * rank + 8))
         storage, start = storages[storage_key]
-        tensors[key] = Tensor(storage, start + offset, tuple(numbers[:rank]), tuple(numbers[rank:]))
+        tensors[key] = StoredTensor(storage, start + offset, tuple(numbers[:rank]), tuple(numbers[rank:]))
     file.seek(starts["pickle"])
     return unpickle(file, lambda key: key[0] if isinstance(key, tuple) else tensors[int(key)])
 
 
-def _read_safetensors(path: Path, file: BinaryIO) -> dict[str, Tensor]:
+def _read_safetensors(path: Path, file: BinaryIO) -> dict[str, StoredTensor]:
     # The library validates the file, but cannot give bfloat16 without torch, so the spans are read here.
     with safetensors.safe_open(path, "numpy") as validated:
         names = validated.keys()
@@ -148,5 +148,5 @@ def _read_safetensors(path: Path, file: BinaryIO) -> dict[str, Tensor]:
         start, end = header[name]["data_offsets"]
         read = partial(_read_span, path, file.tell() + start, end - start)
         storage = Storage(_SAFETENSORS_TYPES.get(header[name]["dtype"]), read)
-        tensors[name] = Tensor(storage, 0, tuple(header[name]["shape"]))
+        tensors[name] = StoredTensor(storage, 0, tuple(header[name]["shape"]))
     return tensors

@@ -89,7 +89,7 @@ class Storage(_Sealed):
 
 
 @dataclass(eq=False)
-class Tensor(_Sealed):
+class StoredTensor(_Sealed):
     storage: Storage
     offset: int  # in elements, as the strides are
     shape: tuple[int, ...]
@@ -124,8 +124,10 @@ def storage_dtype(storage_class: type[Record]) -> np.dtype | None:
     return None if code is None else np.dtype(code)
 
 
-def _tensor(storage: Storage, offset: int, shape: Iterable[int], strides: Iterable[int], *_: Any) -> Tensor:
-    return Tensor(storage, int(offset), tuple(map(int, shape)), tuple(map(int, strides)))
+def _tensor(
+    storage: Storage, offset: int, shape: Iterable[int], strides: Iterable[int], *_: Any
+) -> StoredTensor:
+    return StoredTensor(storage, int(offset), tuple(map(int, shape)), tuple(map(int, strides)))
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx.weights.checkpoint import Checkpoint, Record, Tensor, entries
+from trtx.weights.checkpoint import Checkpoint, Record, StoredTensor, entries
 from trtx.weights.metadata import Metadata, Task
 
 # By how the name of the head's class starts: Segment26 segments.
@@ -22,7 +22,7 @@ def with_anchor_entries(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """Return the state dict with the `anchor_grid` and `strides` that tensorrtx reads from a YOLOv5 head."""
     prefix, head = _head(checkpoint)
     anchors, stride = checkpoint.arrays.get(f"{prefix}anchors"), head.attributes.get("stride")
-    if anchors is None or anchors.ndim != 3 or not isinstance(stride, Tensor):
+    if anchors is None or anchors.ndim != 3 or not isinstance(stride, StoredTensor):
         return checkpoint.arrays
     strides = stride.numpy().astype(np.float32)
     # Anchors are [level, anchor, 2] in cells; the grid is the same in pixels.

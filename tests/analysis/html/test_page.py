@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from trtx.analysis import html
-from trtx.analysis.html import LayerFacts
+from trtx.analysis.html import LayerStats
 from trtx.analysis.html.geometry import chart, wire
 from trtx.analysis.html.rows import rows
 from trtx.compiler import config, model
@@ -51,9 +51,9 @@ def test_names_stay_text(tmp_path, picture, name):
     def written(name):
         first = make_node(name, ops.Input((1, 3, 8, 8)), (), (Place(name, 1),), name)
         second = make_node(f"{name}.act", ops.Activation("relu"), [first], (Place(name, 2),), name)
-        found = LayerFacts({name: name}, 0.1, 1, True, picture)
-        facts = dict.fromkeys([name, second.name, f"{name}?"], found)
-        html.write(tmp_path / "page.html", name, Graph((first, second), {}), facts, [name])
+        found = LayerStats({name: name}, 0.1, 1, True, picture)
+        stats = dict.fromkeys([name, second.name, f"{name}?"], found)
+        html.write(tmp_path / "page.html", name, Graph((first, second), {}), stats, [name])
         return Parsed(tmp_path / "page.html")
 
     plain, hostile = written("plain"), written(name)
@@ -65,12 +65,12 @@ def test_names_stay_text(tmp_path, picture, name):
 
 
 def test_the_page_holds_all_that_it_needs(graph, picture, tmp_path):
-    facts = {
-        "model.0": LayerFacts(error=0.0, milliseconds=0.0, picture=picture),
-        "model.2.cv1.bn": LayerFacts(error=float("nan"), failed=True),
-        "model.3": LayerFacts(error=float("inf"), failed=True),
+    stats = {
+        "model.0": LayerStats(error=0.0, milliseconds=0.0, picture=picture),
+        "model.2.cv1.bn": LayerStats(error=float("nan"), failed=True),
+        "model.3": LayerStats(error=float("inf"), failed=True),
     }
-    html.write(tmp_path / "page.html", "bad byte \udcff", graph, facts)
+    html.write(tmp_path / "page.html", "bad byte \udcff", graph, stats)
     parsed = Parsed(tmp_path / "page.html")
     links = {found[key] for _, found in parsed.elements for key in ("src", "href") if key in found}
     anchors = {f"#{found['id']}" for _, found in parsed.elements if "id" in found}
@@ -81,14 +81,14 @@ def test_the_page_holds_all_that_it_needs(graph, picture, tmp_path):
 
 
 def test_a_block_takes_what_it_lacks_from_its_nodes(graph):
-    facts = {
-        "model.1.conv": LayerFacts(milliseconds=2, error=0.5, failed=True),
-        "model.1.act": LayerFacts(milliseconds=1, error=0.25),
-        "model.2.cv1": LayerFacts(error=0.125),
+    stats = {
+        "model.1.conv": LayerStats(milliseconds=2, error=0.5, failed=True),
+        "model.1.act": LayerStats(milliseconds=1, error=0.25),
+        "model.2.cv1": LayerStats(error=0.125),
     }
-    blocks = {row.name: row for row in rows(graph, facts)}
-    assert blocks["model.1"].facts == LayerFacts(error=0.25, milliseconds=3, failed=True)
-    assert {row.name: row.facts.error for row in blocks["model.2"].children}["model.2.cv1.act"] == 0.125
+    blocks = {row.name: row for row in rows(graph, stats)}
+    assert blocks["model.1"].stats == LayerStats(error=0.25, milliseconds=3, failed=True)
+    assert {row.name: row.stats.error for row in blocks["model.2"].children}["model.2.cv1.act"] == 0.125
 
 
 def test_following_the_lanes_gives_the_graphs_edges(graph):

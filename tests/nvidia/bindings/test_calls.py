@@ -127,8 +127,8 @@ def load_and_run():
             rtx=False, version=nvinfer.version().number, gpu=None, capabilities=("sm_90",)
         ),
         precision="fp32",
-        inputs=(manifest.Tensor(name="x", shape=(-1, 3), dtype="float32"),),
-        outputs=(manifest.Tensor(name="y", shape=(-1, 3), dtype="float32"),),
+        inputs=(manifest.TensorInfo(name="x", shape=(-1, 3), dtype="float32"),),
+        outputs=(manifest.TensorInfo(name="y", shape=(-1, 3), dtype="float32"),),
         profiles=tuple({"x": size} for size in sizes),
         plugins=(manifest.Plugin(name=definition.name, version=definition.version, kind="python"),),
     )

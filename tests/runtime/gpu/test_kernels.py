@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trtx.formats.manifest import Postprocess, Preprocess, Tensor
+from trtx.formats.manifest import Postprocess, Preprocess, TensorInfo
 from trtx.runtime.gpu import kernels, layout
 from trtx.runtime.gpu.staging import Staging, sampled_rows
 from trtx.tasks import masks
@@ -123,7 +123,9 @@ def test_a_1080p_frame_is_sampled_in_a_third_of_its_rows():
 def test_letterbox_equals_opencv_exactly(driver, resize, skip_rows, capacity):
     preprocess = Preprocess(resize=resize, skip_rows=skip_rows)
     frames = [*map(picture, FRAMES), picture((400, 400))[::-2, 10:300:2, ::-1]]
-    for actual, expected in letterboxed(driver, frames, preprocess, Tensor(name="x", shape=()), 3, capacity):
+    for actual, expected in letterboxed(
+        driver, frames, preprocess, TensorInfo(name="x", shape=()), 3, capacity
+    ):
         np.testing.assert_array_equal(actual, expected)
 
 
@@ -132,7 +134,7 @@ def test_letterbox_equals_opencv_exactly(driver, resize, skip_rows, capacity):
     ("fold", "channels_last", "channels"), [(1, False, 1), (1, True, 3), (2, False, 3), (2, True, 3)]
 )
 def test_letterbox_writes_each_layout(driver, fold, channels_last, channels):
-    tensor = Tensor(name="x", shape=(), dtype="float16", fold=fold, channels_last=channels_last)
+    tensor = TensorInfo(name="x", shape=(), dtype="float16", fold=fold, channels_last=channels_last)
     preprocess = Preprocess(order="bgr", pad=7, mean=(0.1, 0.2, 0.3), std=(0.5, 0.6, 0.7))
     for actual, expected in letterboxed(driver, [picture((301, 203))], preprocess, tensor, channels):
         np.testing.assert_array_equal(actual, expected)
@@ -142,7 +144,9 @@ def test_letterbox_writes_each_layout(driver, fold, channels_last, channels):
 @pytest.mark.parametrize("interpolation", ["pil-bilinear", "pil-bicubic"])
 def test_crop_equals_pillow_to_a_rounding(driver, interpolation):
     preprocess = Preprocess(resize="crop", crop=0.875, interpolation=interpolation, divide=1)
-    for actual, expected in letterboxed(driver, map(picture, FRAMES), preprocess, Tensor(name="x", shape=())):
+    for actual, expected in letterboxed(
+        driver, map(picture, FRAMES), preprocess, TensorInfo(name="x", shape=())
+    ):
         assert np.abs(actual - expected).max() <= 2
         assert np.abs(actual - expected).mean() < 0.05
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trtx.analysis.html.rows import Row
+from trtx.analysis.html.rows import PageRow
 from trtx.graph import dims
 
 STEP = 56  # pixels between blocks on the map
@@ -22,7 +22,7 @@ class Wires:
     passing: list[int] = field(default_factory=list)
 
 
-def wire(rows: Sequence[Row]) -> tuple[list[Wires], int]:
+def wire(rows: Sequence[PageRow]) -> tuple[list[Wires], int]:
     """Returns each row's edges, and the number of lanes. A result keeps one lane to its last reader."""
     wires = [Wires() for _ in rows]
     readers: dict[int, set[int]] = {}
@@ -55,8 +55,8 @@ class Map:
     height: int
 
 
-def chart(rows: Sequence[Row]) -> Map:
-    def area(row: Row) -> int:
+def chart(rows: Sequence[PageRow]) -> Map:
+    def area(row: PageRow) -> int:
         return math.prod(dims.terms(size)[0][1] for size in row.shape[2:]) if len(row.shape) == 4 else 0
 
     areas = sorted({area(row) for row in rows}, reverse=True)
@@ -78,7 +78,7 @@ def chart(rows: Sequence[Row]) -> Map:
     return Map(points, curves, labelled, 80 + STEP * len(rows), 10 + LEVEL * len(areas))
 
 
-def _edges(rows: Sequence[Row]) -> list[tuple[int, int]]:
+def _edges(rows: Sequence[PageRow]) -> list[tuple[int, int]]:
     position = {row.name: index for index, row in enumerate(rows)}
     pairs = ((position.get(name, index), index) for index, row in enumerate(rows) for name in row.reads)
     return [(source, reader) for source, reader in dict.fromkeys(pairs) if source < reader]

@@ -10,8 +10,8 @@ from pathlib import Path
 import jinja2
 
 from trtx.analysis.html import geometry
-from trtx.analysis.html.facts import LayerFacts
 from trtx.analysis.html.rows import rows
+from trtx.analysis.html.stats import LayerStats
 from trtx.formats import files
 from trtx.graph import Graph
 
@@ -19,9 +19,9 @@ DECADES = 8  # an error bar is empty at 1e-8 and full at 1
 
 
 def write(
-    path: Path, title: str, graph: Graph, facts: Mapping[str, LayerFacts], notes: Sequence[str] = ()
+    path: Path, title: str, graph: Graph, stats: Mapping[str, LayerStats], notes: Sequence[str] = ()
 ) -> None:
-    """Writes the page. `facts` is keyed by the names of blocks, nodes or other layers."""
+    """Writes the page. `stats` is keyed by the names of blocks, nodes or other layers."""
     files.check_output(path, (), "page")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trtx.analysis.html", "."),
@@ -32,20 +32,20 @@ def write(
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["error_share"] = _error_share
-    blocks = rows(graph, facts)
+    blocks = rows(graph, stats)
     drawn = [row for row in blocks if row.shape]
     text = environment.get_template("page.html").render(
         title=title,
         notes=notes,
         blocks=blocks,
         drawn=drawn,
-        first_failed=next((row for row in blocks if row.facts.failed), None),
+        first_failed=next((row for row in blocks if row.stats.failed), None),
         map=geometry.chart(drawn),
         wire=geometry.wire,
-        has_errors=any(found.error is not None for found in facts.values()),
-        has_times=any(found.milliseconds is not None for found in facts.values()),
-        has_pictures=any(found.picture for found in facts.values()),
-        longest=max((row.facts.milliseconds or 0 for row in blocks), default=0) or 1,
+        has_errors=any(found.error is not None for found in stats.values()),
+        has_times=any(found.milliseconds is not None for found in stats.values()),
+        has_pictures=any(found.picture for found in stats.values()),
+        longest=max((row.stats.milliseconds or 0 for row in blocks), default=0) or 1,
     )
     files.write_bytes(path, text.encode(errors="backslashreplace"))
 

@@ -8,36 +8,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from trtx.analysis.html.facts import LayerFacts
+from trtx.analysis.html.stats import LayerStats
 from trtx.graph import Graph, Node, Shape, ops
 
 
 @dataclass(frozen=True)
-class Row:
+class PageRow:
     name: str
     kind: str = ""
     shape: Shape = ()
     place: str = ""
     reads: tuple[str, ...] = ()
-    facts: LayerFacts = field(default_factory=LayerFacts)
-    children: Sequence[Row] = ()
+    stats: LayerStats = field(default_factory=LayerStats)
+    children: Sequence[PageRow] = ()
 
 
-def rows(graph: Graph, facts: Mapping[str, LayerFacts]) -> list[Row]:
-    """Returns the blocks, then a bare row for each name in `facts` that the graph lacks."""
+def rows(graph: Graph, stats: Mapping[str, LayerStats]) -> list[PageRow]:
+    """Returns the blocks, then a bare row for each name in `stats` that the graph lacks."""
     members: dict[str, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         members[node.block or node.name].append(node)
     block_of = {node.name: block for block, nodes in members.items() for node in nodes}
     aliases = {**graph.outputs, **{name: layer.node for name, layer in graph.layers.items()}}
-    by_node = {node: facts[name] for name, node in aliases.items() if name in facts and name not in members}
-    by_node |= facts
+    by_node = {node: stats[name] for name, node in aliases.items() if name in stats and name not in members}
+    by_node |= stats
 
-    def child(node: Node) -> Row:
-        found = by_node.get(node.name, LayerFacts())
+    def child(node: Node) -> PageRow:
+        found = by_node.get(node.name, LayerStats())
         if node.name in members:  # its block's row has the same name, and shows the rest
-            found = LayerFacts(error=found.error, failed=found.failed)
-        return Row(node.name, _kind(node), node.shape, _place(node, 0), node.inputs, found)
+            found = LayerStats(error=found.error, failed=found.failed)
+        return PageRow(node.name, _kind(node), node.shape, _place(node, 0), node.inputs, found)
 
     found = []
     for block, nodes in members.items():
@@ -45,22 +45,22 @@ def rows(graph: Graph, facts: Mapping[str, LayerFacts]) -> list[Row]:
         sources = dict.fromkeys(block_of[name] for node in nodes for name in node.inputs)
         kinds = [row.kind for row in children]
         found.append(
-            Row(
+            PageRow(
                 block,
                 ", ".join(kinds) if len(kinds) < 4 else f"{len(kinds)} nodes",
                 nodes[-1].shape,
                 _place(nodes[0], -1),
                 tuple(source for source in sources if source != block),
-                _gathered(facts.get(block, LayerFacts()), [row.facts for row in children]),
+                _gathered(stats.get(block, LayerStats()), [row.stats for row in children]),
                 [] if [row.name for row in children] == [block] else children,
             )
         )
     known = {*members, *block_of, *aliases}
-    return found + [Row(name, facts=facts[name]) for name in facts if name not in known]
+    return found + [PageRow(name, stats=stats[name]) for name in stats if name not in known]
 
 
-def _gathered(own: LayerFacts, parts: Sequence[LayerFacts]) -> LayerFacts:
-    """Fills in a block's missing facts from its nodes: their total time, and the last one's result."""
+def _gathered(own: LayerStats, parts: Sequence[LayerStats]) -> LayerStats:
+    """Fills in a block's missing stats from its nodes: their total time, and the last one's result."""
     times = [part.milliseconds for part in parts if part.milliseconds is not None]
     return replace(
         own,

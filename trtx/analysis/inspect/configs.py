@@ -19,21 +19,21 @@ DEFAULT_VERSION = nvinfer.Version(False, "10.3")
 
 
 @dataclass(frozen=True)
-class Call:
+class CallSummary:
     name: str
     kind: str
     call: str
 
 
 @dataclass(frozen=True)
-class Block:
+class BlockSummary:
     name: str
     place: str
     reads: tuple[str, ...]  # other blocks
     shape: tuple[int, ...]  # -1 where it is chosen at run time
     parameters: int
     flops: int
-    tensorrt: list[Call]
+    tensorrt: list[CallSummary]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ConfigReport:
     parameters: int
     flops: int
     outputs: dict[str, tuple[int, ...]]
-    blocks: list[Block]
+    blocks: list[BlockSummary]
 
 
 def of_config(model: Model, version: nvinfer.Version = DEFAULT_VERSION) -> ConfigReport:
@@ -55,14 +55,14 @@ def of_config(model: Model, version: nvinfer.Version = DEFAULT_VERSION) -> Confi
     channels_last = model.config.settings.tuning.channels_last
     calls, members = defaultdict(list), defaultdict(list)
     for step in builder.lower(optimise(model, backend), version, channels_last=channels_last).steps:
-        calls[step.node.block].append(Call(step.name, step.method, str(step)))
+        calls[step.node.block].append(CallSummary(step.name, step.method, str(step)))
     for node in graph.nodes:
         members[node.block].append(node)
     blocks = []
     for name, nodes in members.items():
         sources = (graph.by_name[source].block for node in nodes for source in node.inputs)
         blocks.append(
-            Block(
+            BlockSummary(
                 name,
                 str(nodes[0].origin[-1]),
                 tuple(source for source in dict.fromkeys(sources) if source != name),

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtx.analysis import html
-from trtx.analysis.html import LayerFacts
+from trtx.analysis.html import LayerStats
 from trtx.analysis.inspect import configs, text
 from trtx.analysis.inspect.engines import EngineReport
 from trtx.compiler.model import Model
 from trtx.errors import Place
-from trtx.formats.manifest import Layer
+from trtx.formats.manifest import LayerInfo
 from trtx.graph import BATCH, Graph, Node, Op
 
 
@@ -29,14 +29,14 @@ def config_page(path: Path, report: configs.ConfigReport, model: Model) -> None:
         figures = {"parameters": f"{parameters:,}", "MFLOPs": f"{flops / 1e6:,.1f}"}
         return {caption: value for caption, value in figures.items() if value not in ("0", "0.0")}
 
-    facts = {
-        node.name: LayerFacts(counted(configs.parameters(node), configs.flops(model, node)))
+    stats = {
+        node.name: LayerStats(counted(configs.parameters(node), configs.flops(model, node)))
         for node in model.graph.nodes
     }
     for block in report.blocks:
         layers = {"TensorRT layers": str(len(block.tensorrt))}
-        facts[block.name] = LayerFacts(counted(block.parameters, block.flops) | layers)
-    html.write(path, report.model, model.graph, facts, text.config_heading(report))
+        stats[block.name] = LayerStats(counted(block.parameters, block.flops) | layers)
+    html.write(path, report.model, model.graph, stats, text.config_heading(report))
 
 
 def engine_page(path: Path, report: EngineReport) -> None:
@@ -62,14 +62,14 @@ def engine_page(path: Path, report: EngineReport) -> None:
             }
     # A kernel that serves several blocks is charged to none of them: it has a row of its own.
     times |= {row.name: row.milliseconds for row in (report.profile.blocks if report.profile else ())}
-    facts = {
-        name: LayerFacts(figures.get(name, {}), milliseconds=times.get(name)) for name in [*figures, *times]
+    stats = {
+        name: LayerStats(figures.get(name, {}), milliseconds=times.get(name)) for name in [*figures, *times]
     }
     notes = [*text.engine_heading(report), *text.profile_heading(report), *report.notes]
-    html.write(path, report.manifest.model, _graph(given), facts, notes)
+    html.write(path, report.manifest.model, _graph(given), stats, notes)
 
 
-def _graph(layers: Sequence[Layer]) -> Graph:
+def _graph(layers: Sequence[LayerInfo]) -> Graph:
     node_of = {layer.name: layer.node for layer in layers}
     members = defaultdict(list)
     for layer in layers:

@@ -77,8 +77,8 @@ def write_page(report: Report, path: Path) -> None:
                 apart.problem
                 or f"max abs {apart.max_abs:.2e}, relative {apart.relative:.2e}, cosine {apart.cosine:.6f}"
             )
-    facts = {
-        layer: html.LayerFacts(
+    stats = {
+        layer: html.LayerStats(
             figures=shown,
             error=max((row.difference.relative for row in rows[layer]), default=None),
             failed=any(row.failed for row in rows[layer]),
@@ -86,4 +86,4 @@ def write_page(report: Report, path: Path) -> None:
         )
         for layer, shown in figures.items()
     }
-    html.write(path, report.source, report.model.graph, facts, report.verdict())
+    html.write(path, report.source, report.model.graph, stats, report.verdict())

@@ -38,7 +38,7 @@ def save_weights(made: torch.nn.Module, path: Path) -> None:
         raise TrtxError("holds weights that no sample wrote", "choose another folder with -o", place=path)
     arrays = {name: tensor.numpy() for name, tensor in made.state_dict().items()}
     shapes = {name: array.shape for name, array in arrays.items()}
-    weights.write(path, arrays, weights.Facts(shapes=shapes, params={"sample": True}))
+    weights.write(path, arrays, weights.Metadata(shapes=shapes, params={"sample": True}))
 
 
 def noise(manifest: Manifest) -> dict[str, np.ndarray]:

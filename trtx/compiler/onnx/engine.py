@@ -161,8 +161,8 @@ def _parse(parser: trt.OnnxParser, model: Onnx, config: Config) -> None:
     raise TrtxError(cause, *said, *logged, remedy, place=model.path)
 
 
-def _described(tensor: trt.ITensor) -> manifest.Tensor:
+def _described(tensor: trt.ITensor) -> manifest.TensorInfo:
     half = tensor.dtype == trt.DataType.HALF
-    return manifest.Tensor(
+    return manifest.TensorInfo(
         name=tensor.name, shape=layers.shape_of(tensor), dtype="float16" if half else "float32"
     )

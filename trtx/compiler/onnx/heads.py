@@ -44,7 +44,7 @@ def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
     stated, decoded_from = config.read_labels("labels") or _names(model), None
     with describing.fitting(config, name, model.graph.output[0].name, shapes[0]):
         with config.blaming("task"):
-            head = task.exported_head(shapes, model.fact)
+            head = task.exported_head(shapes, model.metadata_entry)
         if task.reads_candidates:
             classes, decoded_from = _decode(model, config, shapes[0], head.extras, len(stated or ()))
             head = replace(head, shapes=[(shapes[0][0], -1, 6 + head.extras), *shapes[1:]], classes=classes)
@@ -66,14 +66,14 @@ def _output_shapes(model: Onnx, profiles: Profiles) -> list[tuple[int, ...]]:
 
 
 def _names(model: Onnx) -> tuple[str, ...] | None:
-    names = model.fact("names")
+    names = model.metadata_entry("names")
     if isinstance(names, dict) and set(names) == set(range(len(names))):
         names = [names[number] for number in range(len(names))]
     return tuple(map(str, names)) if isinstance(names, list) and names else None
 
 
 def _step(model: Onnx, profiles: Profiles) -> int:
-    stride, name = model.fact("stride"), model.inputs[0].name
+    stride, name = model.metadata_entry("stride"), model.inputs[0].name
     ends = (end for profile in profiles for end in (profile[name].min, profile[name].max))
     stride = stride if isinstance(stride, int) and stride > 0 else MAX_STRIDE
     return math.gcd(stride, *(side for end in ends for side in end[2:]))
@@ -82,7 +82,7 @@ def _step(model: Onnx, profiles: Profiles) -> int:
 def _head(model: Onnx, config: Config, shape: tuple[int, ...], extras: int, classes: int) -> str:
     if config.settings.onnx_head:
         return config.settings.onnx_head
-    if model.fact("end2end") is True:
+    if model.metadata_entry("end2end") is True:
         return "corners"
     _, rows, columns = shape
     if classes and (rows == 4 + classes + extras) != (columns == 5 + classes + extras):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtx.compiler.onnx.reading import Onnx
-from trtx.formats.manifest import Layer
+from trtx.formats.manifest import LayerInfo
 from trtx.nvidia.nvinfer import trt
 
 
-def listed(network: trt.INetworkDefinition, model: Onnx) -> tuple[Layer, ...]:
+def listed(network: trt.INetworkDefinition, model: Onnx) -> tuple[LayerInfo, ...]:
     return tuple(_layers(network, model))
 
 
@@ -38,13 +38,13 @@ def _block(node: str) -> str:
     return node.split("/")[1] if node.startswith("/") and node.count("/") > 1 else node
 
 
-def _layers(network: trt.INetworkDefinition, model: Onnx) -> Iterator[Layer]:
+def _layers(network: trt.INetworkDefinition, model: Onnx) -> Iterator[LayerInfo]:
     nodes, origin = {node.name for node in model.nodes()}, (model.path.name,)
     makers = {}  # by tensor
     for tensor in map(network.get_input, range(network.num_inputs)):
         name = makers[tensor.name] = tensor.name
         shape = shape_of(tensor)
-        yield Layer(name=name, kind="input", inputs=(), node=name, shape=shape, block=name, origin=origin)
+        yield LayerInfo(name=name, kind="input", inputs=(), node=name, shape=shape, block=name, origin=origin)
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     reads = [[x.name for x in map(layer.get_input, range(layer.num_inputs)) if x] for layer in layers]
     writes = [[layer.get_output(index) for index in range(layer.num_outputs)] for layer in layers]
@@ -58,7 +58,7 @@ def _layers(network: trt.INetworkDefinition, model: Onnx) -> Iterator[Layer]:
         readers |= dict.fromkeys(read, blocks[-1])
 
     for layer, read, written, block in zip(layers, reads, writes, reversed(blocks), strict=True):
-        yield Layer(
+        yield LayerInfo(
             name=layer.name,
             kind=layer.type.name.lower(),
             inputs=tuple(makers[name] for name in read if name in makers),

@@ -70,7 +70,7 @@ class Onnx:
         copy.CopyFrom(tensor)  # reading external data changes the tensor
         return numpy_helper.to_array(copy, str(self.path.parent))
 
-    def fact(self, key: str) -> Any:
+    def metadata_entry(self, key: str) -> Any:
         """An entry of the metadata, which YOLO's exporters write as Python literals."""
         text = next((entry.value for entry in self.proto.metadata_props if entry.key == key), "")
         try:

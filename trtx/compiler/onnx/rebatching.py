@@ -11,7 +11,7 @@ from copy import deepcopy
 from onnx import NodeProto
 
 from trtx.compiler.onnx.reading import STANDARD, Onnx
-from trtx.compiler.onnx.tracing import Trace
+from trtx.compiler.onnx.tracing import ShapeTrace
 from trtx.errors import TrtxError
 from trtx.graph.dims import show
 
@@ -29,7 +29,7 @@ class _Rebatcher:
         self.model, self.source = model, next(iter(batched))
         self.batch = shapes[self.source][0]
         grown = {name: (GROWTH * self.batch, *shapes[name][1:]) for name in batched}
-        self.small, self.large = Trace(model, shapes), Trace(model, {**shapes, **grown})
+        self.small, self.large = ShapeTrace(model, shapes), ShapeTrace(model, {**shapes, **grown})
 
     def run(self) -> None:
         nodes = self.model.graph.node

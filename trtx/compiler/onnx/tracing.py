@@ -17,7 +17,7 @@ from trtx.graph import dims
 log = logging.getLogger(__name__)
 
 
-class Trace:
+class ShapeTrace:
     def __init__(self, model: Onnx, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._model = model
         self.values: dict[str, np.ndarray] = {}  # of the small tensors that do not depend on the data
@@ -72,8 +72,8 @@ class Trace:
             self.values.update(zip(node.output, map(np.asarray, arrays), strict=True))
 
 
-def of_model(model: Onnx, shapes: Mapping[str, tuple[int, ...]]) -> Trace:
-    trace = Trace(model, shapes)
+def of_model(model: Onnx, shapes: Mapping[str, tuple[int, ...]]) -> ShapeTrace:
+    trace = ShapeTrace(model, shapes)
     for node in model.graph.node:
         trace.step(node)
     return trace

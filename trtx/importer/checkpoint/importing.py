@@ -149,7 +149,7 @@ def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -
 
 
 def _config(
-    graph: Graph, model: Record, head: layers.Layer, weights: Weights, size: tuple[int, int]
+    graph: Graph, model: Record, head: layers.TopModule, weights: Weights, size: tuple[int, int]
 ) -> dict[str, Any]:
     result, task, labels = graph[head.output], weights.facts.task, weights.facts.labels
     config: dict[str, Any] = {}

@@ -29,7 +29,7 @@ _MODELS = {
 
 
 @dataclass(frozen=True)
-class Layer:
+class TopModule:
     key: str
     module: Record
     sources: tuple[str, ...]  # the keys of the layers that it reads, or IMAGES
@@ -41,7 +41,7 @@ class Layer:
         return f"{PREFIX}.{self.key}"
 
 
-def read(model: Record | None, task: str | None) -> list[Layer]:
+def read(model: Record | None, task: str | None) -> list[TopModule]:
     """Return the model's layers in order. The head's mask prototypes follow it as a layer of their own."""
     modules = model.children[PREFIX].children if model and PREFIX in model.children else {}
     if not (model and modules and all("f" in module.attributes for module in modules.values())):
@@ -61,7 +61,7 @@ def read(model: Record | None, task: str | None) -> list[Layer]:
         )
     if model.class_name.removeprefix("yolov5.") not in _MODELS:
         log.warning("%s is taken to run its layers as upstream's models do", printable(model.class_name))
-    layers: list[Layer] = []
+    layers: list[TopModule] = []
     for key, module in modules.items():
         if not (key.isascii() and key.isdigit()):
             raise TrtxError(
@@ -72,7 +72,7 @@ def read(model: Record | None, task: str | None) -> list[Layer]:
     return layers[:-1] + _outputs(layers[-1], task)
 
 
-def _layer(key: str, module: Record, earlier: list[str]) -> Layer:
+def _layer(key: str, module: Record, earlier: list[str]) -> TopModule:
     wired = module.attributes["f"]
     takes_list = isinstance(wired, list | tuple)
     sources = []
@@ -83,10 +83,10 @@ def _layer(key: str, module: Record, earlier: list[str]) -> Layer:
                 "correct its `from` in the model's YAML",
             )
         sources.append(earlier[index] if earlier else IMAGES)
-    return Layer(key, module, tuple(sources), takes_list)
+    return TopModule(key, module, tuple(sources), takes_list)
 
 
-def _refuse_overwriting(layers: list[Layer]) -> None:
+def _refuse_overwriting(layers: list[TopModule]) -> None:
     """Refuse an in-place activation whose input is read later, since PyTorch changes that input too."""
     last_reader = {key: layer for layer in layers for key in layer.sources}
     for layer in layers:
@@ -103,17 +103,19 @@ def _refuse_overwriting(layers: list[Layer]) -> None:
             )
 
 
-def _outputs(last: Layer, task: str | None) -> list[Layer]:
-    head = Layer(last.key, last.module, last.sources, last.takes_list, tasks.named(task).output_name)
+def _outputs(last: TopModule, task: str | None) -> list[TopModule]:
+    head = TopModule(last.key, last.module, last.sources, last.takes_list, tasks.named(task).output_name)
     if "proto" not in last.module.children:
         return [head]
     proto = last.module.attributes["_modules"].pop("proto")
     every_level = known_name(last.module.class_name) == "Segment26"
     sources = last.sources if every_level else last.sources[:1]
-    return [head, Layer(f"{last.key}.proto", proto, sources, every_level, "protos")]
+    return [head, TopModule(f"{last.key}.proto", proto, sources, every_level, "protos")]
 
 
-def lines(layers: Sequence[Layer], translator: Translator, tensors: Container[str] = ()) -> tuple[Line, ...]:
+def lines(
+    layers: Sequence[TopModule], translator: Translator, tensors: Container[str] = ()
+) -> tuple[Line, ...]:
     """Return one line for each layer. A line reads the one above as `_` if that one is among `tensors`."""
     values, named = [], set()
     for above, layer in zip([None, *layers], layers, strict=False):

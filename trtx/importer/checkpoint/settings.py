@@ -9,7 +9,7 @@ from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.importer.output import printable
 from trtx.weights import Metadata
-from trtx.weights.checkpoint import Record, Tensor, entries
+from trtx.weights.checkpoint import Record, StoredTensor, entries
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _INTERPOLATIONS = {"bilinear": "pil-bilinear", "bicubic": "pil-bicubic"}
@@ -22,7 +22,7 @@ def channels(model: Record) -> int:
 
 def strides(head: Record) -> tuple[int, ...]:
     stated = head.attributes.get("stride")
-    return tuple(map(int, stated.numpy().ravel())) if isinstance(stated, Tensor) else ()
+    return tuple(map(int, stated.numpy().ravel())) if isinstance(stated, StoredTensor) else ()
 
 
 def size(metadata: Metadata, head: Record) -> tuple[int, int]:
@@ -62,4 +62,4 @@ def _mode(member: Any) -> str:
 
 
 def _numbers(value: Any) -> list[float]:
-    return [round(float(n), 6) for n in np.ravel(value.numpy() if isinstance(value, Tensor) else value)]
+    return [round(float(n), 6) for n in np.ravel(value.numpy() if isinstance(value, StoredTensor) else value)]

@@ -16,7 +16,7 @@ from trtx.importer.writer import definition_text
 from trtx.netdef import Netdef
 from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Definition, Expression, Line, Signature
-from trtx.weights.checkpoint import Record, Tensor
+from trtx.weights.checkpoint import Record, StoredTensor
 
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
 _LIST = "torch.nn.modules.container.ModuleList"
@@ -111,7 +111,7 @@ def _is_numbered(module: Record) -> bool:
 def _unknown(module: Record, path: str, cause: str = "") -> TrtxError:
     calls = {}
     for name, tensor in own_tensors(module).items():
-        calls[name] = f"Param(shape={list(tensor.shape) or [1]})" if isinstance(tensor, Tensor) else ""
+        calls[name] = f"Param(shape={list(tensor.shape) or [1]})" if isinstance(tensor, StoredTensor) else ""
     for name, child in module.children.items():
         calls[name] = f"chain(len({name}), {name}())" if child.class_name == _LIST else f"{name}()"
     error = unknown_module(path, module.class_name, calls, _REMEDY)

@@ -25,15 +25,13 @@ def configure(
     pinned: bool,
     fp16: bool = False,
     int8: bool = False,
-    half: bool = False,
-    integers: bool = False,
 ) -> None:
     """Sets the builder's flags. `pinned` says that some layers have a precision of their own."""
     config.clear_flag(trt.BuilderFlag.TF32)  # it would put FP32 engines 8e-4 off PyTorch
     if not version().strongly_typed:
         for flag, wanted in (
-            ("FP16", fp16 or half),
-            ("INT8", int8 or integers),
+            ("FP16", fp16),
+            ("INT8", int8),
             ("OBEY_PRECISION_CONSTRAINTS", pinned),
         ):
             if wanted:

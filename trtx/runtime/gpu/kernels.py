@@ -2,7 +2,7 @@
 
 import struct
 
-from trtx.formats.manifest import Preprocess, Tensor
+from trtx.formats.manifest import Preprocess, TensorInfo
 from trtx.nvidia.cuda import Driver, Stream
 from trtx.runtime.gpu import layout
 from trtx.tasks.image.preprocess import statistics
@@ -15,7 +15,7 @@ class Letterbox:
     """Fills the engine's input at `pointer`. `shape` is the input's before any folding."""
 
     def __init__(
-        self, driver: Driver, tensor: Tensor, shape: tuple[int, ...], pointer: int, preprocess: Preprocess
+        self, driver: Driver, tensor: TensorInfo, shape: tuple[int, ...], pointer: int, preprocess: Preprocess
     ) -> None:
         batch, channels, height, width = shape
         mean, deviation = statistics(preprocess, 3)

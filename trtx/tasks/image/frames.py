@@ -39,11 +39,11 @@ class Moment:
 
     index: int  # from 0, counting those that a live source dropped
     seconds: float  # since the first frame
-    rate: Fraction  # the video's usual frames a second
+    rate: Fraction  # the video's nominal frames a second
 
 
 def read_image(path: Path) -> np.ndarray:
-    """The picture as a viewer shows it: turned as its EXIF says, in 8-bit colour."""
+    """The picture as a viewer shows it: rotated as its EXIF says, in 8-bit colour."""
     with files.reading(path) as file:
         return decoding.decode(file if file.seekable() else io.BytesIO(file.read()), path)
 

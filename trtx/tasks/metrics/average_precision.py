@@ -48,7 +48,7 @@ class AveragePrecision:
         if image.height and image.width and size and size != (image.height, image.width):
             raise TrtxError(
                 f"is {size[1]}x{size[0]}, but was annotated at {image.width}x{image.height}",
-                "use the images that were annotated; a photograph is turned as its EXIF says",
+                "use the images that were annotated; a photograph is rotated as its EXIF says",
                 place=path,
             )
         if not self._named and len(result) and result.classes.max() >= len(self._categories):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class LayerFacts:
+class LayerStats:
     figures: Mapping[str, str] = field(default_factory=dict)  # by their captions
     error: float | None = None  # drawn on a logarithmic scale
     milliseconds: float | None = None
