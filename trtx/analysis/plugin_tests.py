@@ -32,7 +32,7 @@ _LONG = 259  # more than one block of threads, and no whole number of them
 
 @dataclass(frozen=True)
 class Trial:
-    """One engine, at its least, usual and greatest shapes."""
+    """One engine, at its min, opt and max shapes."""
 
     shapes: tuple[Shape, ...]
     settings: Settings
@@ -62,7 +62,7 @@ class _OneLayer(Model):
 def run(
     script: Script, name: str, backend: Backend, kind: Kind | Literal["auto"] = "auto"
 ) -> Iterator[Trial | Refusal]:
-    """On the CPU the reference meets only its shape rule, so one precision is enough."""
+    """Builds and runs each trial. The CPU checks only the reference's shape, in one precision."""
     plugin = script.plugins()[name]
     if backend.driver is not None:
         with backend.driver.current():
@@ -85,7 +85,7 @@ def run(
 
 
 def field_values(plugin: Plugin) -> list[Settings]:
-    """The defaults, then its own test values or two others. A whole number may be an axis, so it stays."""
+    """Returns the defaults, then the test values or two others. An int may be an axis, so it stays."""
 
     def moved(value: Value, by: float) -> Value:
         if isinstance(value, tuple):
@@ -100,7 +100,7 @@ def field_values(plugin: Plugin) -> list[Settings]:
 
 
 def _shapes(plugin: Plugin, settings: Settings, rank: int) -> Sequence[Shape] | Refusal:
-    """The inputs with as many sizes left to run time as the shape rule takes."""
+    """Returns input shapes with as many sizes left to run time as the shape rule takes."""
     n, c, h, w, i, j = map(dims.symbol, "nchwij")
     for shape in ((n, c, h, w), (n, _STEP, _STEP * i, _STEP * j), (n, _STEP, _STEP, _STEP)):
         shapes = [shape[:rank]] * len(plugin.inputs)
@@ -115,9 +115,9 @@ def _shapes(plugin: Plugin, settings: Settings, rank: int) -> Sequence[Shape] | 
 
 
 def _profile(rank: int) -> Profile:
-    greatest = {"n": 3, "c": 4, "h": 5, "w": 6, "i": 3, "j": 4}
-    greatest |= dict.fromkeys("nchw"[rank - 1 : rank], _LONG)
-    return dict.fromkeys(greatest, 1), {name: min(n - 1, 7) for name, n in greatest.items()}, greatest
+    largest = {"n": 3, "c": 4, "h": 5, "w": 6, "i": 3, "j": 4}
+    largest |= dict.fromkeys("nchw"[rank - 1 : rank], _LONG)
+    return dict.fromkeys(largest, 1), {name: min(n - 1, 7) for name, n in largest.items()}, largest
 
 
 def _largest_error(model: _OneLayer, call: PluginCall, backend: Backend) -> float:

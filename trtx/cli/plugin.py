@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     summary = "write a plugin's C++ library, for trtexec, DeepStream and your own programs"
     build = actions.add_parser("build", help=summary, description=summary)
     build.set_defaults(action=_build)
-    default = plugins.YOLO_LAYER.name
+    default = plugins.BUILT_IN[0].definition.name
     build.add_argument(
         "name",
         metavar="NAME|ENGINE",
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class _Once(logging.Filter):
-    """Every engine of a test would say the same."""
+    """Drops repeated messages, since every engine of a test logs the same ones."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -67,8 +67,10 @@ class _Once(logging.Filter):
 
 
 def _test(arguments: argparse.Namespace) -> int:
-    if _is_yolo_layer(arguments.name):
-        raise TrtxError(f"{arguments.name} needs a network's head", "`trtx probe` tests it within your model")
+    if plugins.find_built_in(arguments.name):
+        raise TrtxError(
+            f"{arguments.name} runs only within a network", "`trtx probe` tests it within your model"
+        )
     script = plugins.script(arguments.name, trusted=True)
     backend = Backend.choose(arguments.backend, None, arguments.device)
     if not arguments.verbose + arguments.more_verbose:
@@ -127,8 +129,8 @@ def _build(arguments: argparse.Namespace) -> int:
         if not paths:
             raise TrtxError("needs no plugin library", "there is nothing to build for it", place=name)
     else:
-        if _is_yolo_layer(name):
-            definitions = [plugins.YOLO_LAYER]
+        if built_in := plugins.find_built_in(name):
+            definitions = [built_in]
         else:
             definitions = [
                 plugin.definition for plugin in plugins.script(name, trusted=True).plugins().values()
@@ -142,10 +144,6 @@ def _build(arguments: argparse.Namespace) -> int:
         ]
     print(*paths, sep="\n")
     return 0
-
-
-def _is_yolo_layer(name: str) -> bool:
-    return name.lower() == plugins.YOLO_LAYER.name.lower()
 
 
 def _installed_major() -> int:

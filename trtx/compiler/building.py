@@ -151,11 +151,9 @@ def _register_plugins(recipe: builder.Recipe, bound: Model, backend: Backend) ->
         try:
             kind = plugins.register(definition, backend.architectures[0], bound.config.settings.plugin)
         except TrtxError as error:
-            if definition is not plugins.YOLO_LAYER:
+            if (flag := plugins.flag_to_avoid(definition.name)) is None:
                 raise
-            raise TrtxError(
-                error.cause, *error.hints, "or build with --decode layers, which needs no plugin"
-            ) from error
+            raise TrtxError(error.cause, *error.hints, f"or build with {flag} to do without it") from error
         log.info("%s is the %s", definition.name, "C++ plugin library" if kind == "cpp" else "Python plugin")
         used.append(plugins.record(definition, kind))
     return tuple(used)

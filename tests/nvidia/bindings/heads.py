@@ -9,6 +9,7 @@ from trtx.graph.yolo import YoloDecode
 from trtx.nvidia.plugins import Format, registered_version, yolo_layer
 
 CLASSES = 5
+FLOATS = (Format.FLOAT, Format.HALF, Format.HALF_CHANNELS_LAST, Format.HALF_BLOCKED)
 GRIDS = ((12, 20), (6, 10), (3, 5))
 
 
@@ -64,9 +65,8 @@ def described(shape, layout):
 
     description = trt.PluginTensorDesc()
     description.dims = trt.Dims(shape)
-    description.type = trt.DataType.FLOAT if layout == Format.FLOAT else trt.DataType.HALF
-    orders = {Format.HALF_CHANNELS_LAST: "HWC8", Format.HALF_BLOCKED: "CHW32"}
-    description.format = getattr(trt.TensorFormat, orders.get(layout, "LINEAR"))
+    description.type = getattr(trt.DataType, layout.type)
+    description.format = getattr(trt.TensorFormat, layout.layout)
     return description
 
 

@@ -41,7 +41,7 @@ def enqueue(kind, layout, maps):
     return results
 
 
-@pytest.mark.parametrize("layout", Format, ids=lambda layout: layout.name)
+@pytest.mark.parametrize("layout", heads.FLOATS, ids=lambda layout: layout.name)
 @pytest.mark.parametrize("kind", ["anchor", "dfl"])
 def test_enqueue_matches_the_reference(bindings, kind, layout):
     from trtx import reference  # not at the top, where each subprocess would import torch

@@ -10,6 +10,8 @@ import pytest
 
 from tests.nvidia.bindings import heads
 from tests.nvidia.bindings.signatures import Checked
+from tests.nvidia.bindings.test_user_plugins import made
+from tests.nvidia.plugins import everything
 from trtx.graph import BATCH, dims
 from trtx.nvidia import nvinfer
 from trtx.nvidia.nvinfer import trt
@@ -68,7 +70,7 @@ def fields_survive():
             stored = plugin.get_fields_to_serialize()
             assert isinstance(stored, trt.PluginFieldCollection_)
             assert contents(stored) == expected
-            assert plugin.layout == Format.HALF
+            assert plugin.spec.inputs == (Format.HALF,)
 
 
 def types_and_formats():
@@ -97,6 +99,26 @@ def output_shapes():
             assert plugin.get_output_shapes(inputs, [], integers) == [[7, candidates, 6]]
 
 
+def a_spec_is_followed():
+    """The plugin was stored and made again. Plain integers stand for TensorRT's dimensions."""
+    spec = everything.spec(b"cubin")
+    _, plugin = made(everything.DEFINITION, spec.use(everything.DEFINITION, everything.FIELDS).fields)
+    np.testing.assert_array_equal(plugin.spec.encode(), spec.encode())
+    assert heads.handed_over(plugin.clone()).shared is plugin.shared
+    assert [dtype.name for dtype in plugin.get_output_data_types([])] == ["HALF", "INT32", "FLOAT"]
+    shapes = [(3, 5, 3, 7), (3, 4), (3, 5, 3, 7), (3, 4), (3, 2, 2)]
+    tensors = [trt.DynamicPluginTensorDesc() for _ in shapes]
+    for position, (tensor, shape) in enumerate(zip(tensors, shapes, strict=True)):
+        tensor.desc, tensor.max = heads.described(shape, spec.format(position, 2)), trt.Dims(shape)
+    assert all(plugin.supports_format_combination(position, tensors, 2) for position in range(5))
+    assert not plugin.supports_format_combination(0, tensors[1:], 2)
+    assert (plugin.num_outputs, plugin.get_workspace_size(tensors[:2], tensors[2:])) == (3, 48)
+    nvinfer.trt.DimsExprs = lambda rank: [None] * rank
+    operations = {"SUM": operator.add, "FLOOR_DIV": operator.floordiv}
+    integers = SimpleNamespace(constant=int, operation=lambda kind, a, b: operations[kind.name](a, b))
+    assert plugin.get_output_shapes(shapes[:2], [], integers) == list(map(list, shapes[2:]))
+
+
 def outlives_its_build():
     """10.3 corrupts the heap when Python collects a plugin."""
     fields, _kept = field_collection({"classes": np.array([3], np.int32)})
@@ -108,7 +130,8 @@ def outlives_its_build():
 
 
 @pytest.mark.parametrize(
-    "check", [identity, fields_survive, types_and_formats, output_shapes, outlives_its_build]
+    "check",
+    [identity, fields_survive, types_and_formats, output_shapes, a_spec_is_followed, outlives_its_build],
 )
 def test_plugin(bindings, check):
     bindings.call(check)

@@ -5,11 +5,13 @@ A Runtime needs a driver, so no engine is loaded here.
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.nvidia.bindings import heads
+from tests.nvidia.plugins import everything
 from trtx import TrtxError
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.nvinfer import trt
@@ -17,6 +19,7 @@ from trtx.nvidia.plugins import YOLO_LAYER, Format, compiler
 from trtx.nvidia.plugins.fields import field_collection, field_values
 
 ARCHITECTURE = "sm_87"
+TRTX_1_BYTES = 892  # what each stored engine holds for its YoloLayer_TRT
 
 
 def registered_creator(kind):
@@ -66,7 +69,18 @@ def cpp_plugin():
     stored = bytes(built.serialize())
     assert all(array.tobytes() in stored for array in given.values())
     assert bytes(creator.deserialize_plugin("layer", stored).serialize()) == stored
+    assert len(stored) == TRTX_1_BYTES
     check_onnx_alias("cpp")
+
+    # A plugin may have no kernel of its own, when its layers bring cubins.
+    empty = replace(everything.DEFINITION, kernel="", kernels=())
+    plugins.register(empty, ARCHITECTURE, "cpp")
+    creator, spec = nvinfer.plugin_creator(empty.name, empty.version), everything.spec(b"cubin")
+    fields, _kept = field_collection(spec.use(empty).fields)
+    stored = bytes(creator.create_plugin("layer", fields).serialize())
+    loaded = creator.deserialize_plugin("layer", stored)
+    assert stored.endswith(spec.encode().tobytes())
+    assert (loaded.num_outputs, bytes(loaded.serialize())) == (3, stored)
 
 
 def headers_of(major):

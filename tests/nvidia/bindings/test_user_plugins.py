@@ -37,7 +37,7 @@ def made_from_onnx_attributes():
     assert (creator.plugin_version, plugin.plugin_version) == ("1", f"{definition.version}-python")
     stored = {field.name: field_values(field) for field in plugin.get_fields_to_serialize()}
     assert {name: (x.dtype.name, x.tolist()) for name, x in stored.items()} == {"scale": ("float32", [3])}
-    assert plugin.layout == Format.FLOAT
+    assert plugin.spec.inputs == (Format.FLOAT,)
     assert len(plugin.get_output_shapes([trt.DimsExprs(3)], [], None)[0]) == 3
 
 
@@ -96,7 +96,7 @@ def test_plugins(bindings):
 def enqueue(definition, fields, arrays):
     plugin = heads.handed_over(made(definition, fields)[1].attach_to_context(None))
     result, driver = np.zeros(arrays[0].shape, np.float32), open_driver(0, "cuda-bindings")
-    inputs = [heads.described(array.shape, plugin.layout) for array in arrays]
+    inputs = [heads.described(array.shape, plugin.spec.inputs[0]) for array in arrays]
     with driver.current():
         stream = driver.stream()
         *sources, target = (driver.allocate(array.nbytes) for array in (*arrays, result))

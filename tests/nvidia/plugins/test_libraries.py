@@ -13,7 +13,7 @@ from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.plugins import compiler, records
-from trtx.nvidia.plugins.fields import field_collection, warn_of_strangers
+from trtx.nvidia.plugins.fields import field_collection, warn_of_unknown_fields
 
 ENTRY = "library: libother.so, name: Other_TRT, version: 7, fields: {step: int32, gain: float32, mode: char}"
 CALL = "Other_TRT(x, step=1, gain=-2)"
@@ -82,7 +82,7 @@ def test_loading_is_checked(other, folder, monkeypatch, caplog):
         plugins.register(other, "sm_90")
     monkeypatch.setenv("TRTX_TRUST", "1")
     assert plugins.register(other, "sm_90") == "cpp"
-    warn_of_strangers(nvinfer.plugin_creator("Other_TRT", "7"), {"gian": np.ones(1), "step": np.ones(1)})
+    warn_of_unknown_fields(nvinfer.plugin_creator("Other_TRT", "7"), {"gian": np.ones(1), "step": np.ones(1)})
     assert "no field gian; did you mean gain?" in caplog.text
     assert "lists step as INT32, not float64" in caplog.text
     (folder / "libtext.so").write_text("text")

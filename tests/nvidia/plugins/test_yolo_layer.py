@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.nvidia.bindings.heads import laid_out
+from tests.nvidia.bindings.heads import FLOATS, laid_out
 from tests.primitives import assert_close
 from trtx import TrtxError
 from trtx.graph import BATCH, Graph, Parameter, dims, make_node, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.nvidia.plugins import Format, compiler, yolo_layer
-from trtx.nvidia.plugins.launch import Operand, launch
+from trtx.nvidia.plugins import Format, LayerSpec, compiler, yolo_layer
+from trtx.nvidia.plugins.launch import Launcher, Operand
 
 SIZES = [(8, 12), (4, 6), (1, 3)]
 
@@ -48,7 +48,7 @@ def test_missing_headers_are_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("layout", Format)
+@pytest.mark.parametrize("layout", FLOATS)
 @pytest.mark.parametrize("classes", [1, 3, 80, 150])
 @pytest.mark.parametrize("kind", ["anchor", "dfl"])
 def test_the_kernel_equals_the_reference(driver, kind, classes, layout):
@@ -70,7 +70,8 @@ def test_the_kernel_equals_the_reference(driver, kind, classes, layout):
         operands = [
             Operand(b.pointer, x.shape, layout) for b, x in zip(buffers, inputs.values(), strict=True)
         ]
-        launch(driver, use.definition, use.fields, operands, Operand(output.pointer, actual.shape), stream)
+        launch = Launcher(driver, use.definition, LayerSpec.from_fields(use.fields), use.fields)
+        launch(operands, [Operand(output.pointer, actual.shape)], stream)
         driver.download(actual, output.pointer, stream)
         driver.synchronize(stream)
     assert_close(actual[..., :4], expected[..., :4], 1e-5)

@@ -1,10 +1,32 @@
-"""What a call to a user's plugin, or to an existing library's, becomes in TensorRT."""
+"""What a call to a built-in plugin, a user's plugin or an existing library's becomes in TensorRT."""
 
 import numpy as np
 
 from trtx.compiler.tensorrt.lowering import _lower
 from trtx.compiler.tensorrt.recipe import TYPES, Recipe, Tensor
-from trtx.nvidia.plugins import Format, LibraryCall, PluginCall, Use
+from trtx.nvidia.plugins import BuiltInCall, Format, LayerSpec, LibraryCall, PluginCall, Use
+
+
+@_lower.register
+def _built_in_call(op: BuiltInCall, net: Recipe, *inputs: Tensor) -> tuple[Tensor, ...]:
+    node, shapes = net.node, [net.input_shape(index) for index in range(len(inputs))]
+    use = op.use(shapes, net.graph.values, node.float_type == "float16")
+    spec = LayerSpec.from_fields(use.fields)
+    stated = [spec.format(index, len(inputs)).dtype for index in range(len(inputs) + len(spec.outputs))]
+    types = [*(net.graph.by_name[name].type for name in node.inputs), *(x.type for x in node.results)]
+    if types != ["float" if dtype.startswith("float") else dtype for dtype in stated]:
+        raise ValueError(f"{node.name}'s inputs and results are {types}, but its layer states {stated}")
+
+    def cast(x: Tensor, source: str, target: str) -> Tensor:
+        """Changes a float's precision, which a builder that is not strongly typed does itself."""
+        needed = net.version.strongly_typed and {source, target} == {"float16", "float32"}
+        return net.add_untyped("cast", x, TYPES[target]) if needed else x
+
+    given = [cast(x, node.float_type, stated[index]) for index, x in enumerate(inputs)]
+    step = net.add_untyped("plugin", given, use).step
+    return tuple(
+        cast(Tensor(step, index), dtype, node.float_type) for index, dtype in enumerate(stated[len(inputs) :])
+    )
 
 
 @_lower.register

@@ -3,7 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -70,14 +70,15 @@ class Driver(ABC):
         """`release(handle)` is called when the owner is collected, in whichever thread that is."""
 
         def finalise() -> None:
-            with self.current():
-                self._release(release, handle)
+            with self.current(), self.outside_capture():  # the collector may interrupt a capture
+                release(handle)
 
         weakref.finalize(owner, finalise).atexit = False  # the system takes it all back at exit
         return owner
 
-    def _release(self, release: Callable[[Any], object], handle: object) -> None:
-        release(handle)
+    def outside_capture(self) -> AbstractContextManager[None]:
+        """Lets this thread allocate, free and wait even though it is capturing a graph."""
+        return nullcontext()
 
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
@@ -91,12 +92,26 @@ class Driver(ABC):
     def compile(self, source: str, architecture: str) -> bytes: ...
 
     @abstractmethod
-    def load(self, cubin: bytes, name: str) -> Kernel: ...
+    def load(self, cubin: bytes, name: str) -> Kernel:
+        """Loads a kernel, which must outlive its launches and any graph that holds them."""
 
     @abstractmethod
     def launch(
-        self, kernel: Kernel, grid: tuple[int, int], block: int, struct: bytes, stream: Stream
-    ) -> None: ...
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int],
+        block: int,
+        struct: bytes,
+        stream: Stream,
+        shared: int = 0,
+        dependent: bool = False,
+    ) -> None:
+        """Enqueues a kernel with `shared` bytes of dynamic shared memory, which may pass 48 KB.
+
+        `dependent` asks for a programmatic dependent launch: the kernel may start before the previous one
+        ends, and must run `griddepcontrol.wait` before it touches that one's memory. It takes sm_90, a driver
+        for CUDA 12.3 and cuda-bindings; otherwise the launch is a plain one.
+        """
 
     @abstractmethod
     def allocate(self, size: int) -> Memory: ...

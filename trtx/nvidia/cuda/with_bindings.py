@@ -44,6 +44,18 @@ def _elapsed(start: Any, end: Any) -> float:
     return milliseconds.value
 
 
+def dependent_launch(grid: tuple[int, int], block: int, shared: int, stream: Stream) -> Any:
+    """Returns the CUlaunchConfig of a programmatic dependent launch."""
+    attribute, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+    attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
+    config.sharedMemBytes, config.hStream = shared, cu.CUstream(stream.handle)
+    config.attrs, config.numAttrs = [attribute], 1
+    return config
+
+
 class BindingsDriver(Driver):
     name = "cuda-bindings"
 
@@ -62,6 +74,7 @@ class BindingsDriver(Driver):
             )
         )
         self.architecture = f"sm_{major}{minor}"
+        self._has_dependent_launch = major >= 9 and (machine.driver_version() or (0, 0)) >= (12, 3)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -71,11 +84,13 @@ class BindingsDriver(Driver):
         finally:
             cu.cuCtxPopCurrent()
 
-    def _release(self, release: Callable[[Any], object], handle: object) -> None:
-        # The collector may run this in a thread that is capturing a graph, where freeing is forbidden.
+    @contextmanager
+    def outside_capture(self) -> Iterator[None]:
         _, mode = cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        release(handle)
-        cu.cuThreadExchangeStreamCaptureMode(mode)
+        try:
+            yield
+        finally:
+            cu.cuThreadExchangeStreamCaptureMode(mode)
 
     def compiler(self) -> str:
         return str(nvrtc.find(self.architecture))
@@ -85,14 +100,29 @@ class BindingsDriver(Driver):
 
     def load(self, cubin: bytes, name: str) -> Kernel:
         module = _check(cu.cuModuleLoadData(cubin))
-        return Kernel(_check(cu.cuModuleGetFunction(module, name.encode())), module)
+        kernel = Kernel(_check(cu.cuModuleGetFunction(module, name.encode())), module)
+        return self._released_with(kernel, cu.cuModuleUnload, module)
 
     def launch(
-        self, kernel: Kernel, grid: tuple[int, int], block: int, struct: bytes, stream: Stream
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int],
+        block: int,
+        struct: bytes,
+        stream: Stream,
+        shared: int = 0,
+        dependent: bool = False,
     ) -> None:
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if shared and shared > _check(cu.cuFuncGetAttribute(limit, kernel.native)):
+            _check(cu.cuFuncSetAttribute(kernel.native, limit, shared))
         parameters = (ctypes.c_char_p * 1)(struct)
         address = ctypes.addressof(parameters)
-        _check(cu.cuLaunchKernel(kernel.native, *grid, 1, block, 1, 1, 0, stream.native, address, 0))
+        if dependent and self._has_dependent_launch:
+            config = dependent_launch(grid, block, shared, stream)
+            _check(cu.cuLaunchKernelEx(config, kernel.native, address, 0))
+        else:
+            _check(cu.cuLaunchKernel(kernel.native, *grid, 1, block, 1, 1, shared, stream.native, address, 0))
 
     def allocate(self, size: int) -> Memory:
         pointer = _check(cu.cuMemAlloc(max(size, 1)))

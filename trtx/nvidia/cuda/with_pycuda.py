@@ -57,9 +57,20 @@ class PycudaDriver(Driver):
         return Kernel(module.get_function(name), module)
 
     def launch(
-        self, kernel: Kernel, grid: tuple[int, int], block: int, struct: bytes, stream: Stream
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int],
+        block: int,
+        struct: bytes,
+        stream: Stream,
+        shared: int = 0,
+        dependent: bool = False,
     ) -> None:
-        kernel.native(np.frombuffer(struct, np.uint8), grid=grid, block=(block, 1, 1), stream=stream.native)
+        if shared:
+            limit = cu.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+            kernel.native.set_attribute(limit, max(shared, kernel.native.get_attribute(limit)))
+        parameter = np.frombuffer(struct, np.uint8)
+        kernel.native(parameter, grid=grid, block=(block, 1, 1), stream=stream.native, shared=shared)
 
     def allocate(self, size: int) -> Memory:
         allocation = cu.mem_alloc(max(size, 1))

@@ -84,7 +84,7 @@ class Plugin:
         return self.definition.name
 
     def settings(self, given: Mapping[str, object]) -> dict[str, Value]:
-        """Every field's value, in its default's type."""
+        """Returns every field's value, in its default's type."""
         for name in given:
             if name not in self.defaults:
                 raise TrtxError(f"{self.name} has no field {name}", suggest(name, self.defaults))
@@ -115,7 +115,7 @@ class Plugin:
         return tuple(size if isinstance(size, Symbolic) else int(size) for size in sizes)
 
     def compute(self, inputs: Sequence[np.ndarray], settings: Settings, shape: Shape) -> np.ndarray:
-        """The reference's result, in FP32. It works on copies, so it may change them."""
+        """Runs the reference in FP32. It works on copies, so it may change them."""
         arrays: list[Any] = [np.array(x, np.float32, order="C") for x in inputs]
         file = self.reference.__code__.co_filename
         if self.torch:
@@ -135,7 +135,7 @@ class Plugin:
         return result
 
     def fields(self, inputs: Sequence[Shape], settings: Settings, layout: Format) -> dict[str, np.ndarray]:
-        """What its creator is given."""
+        """Returns the fields that its creator is given."""
         own = {
             field.name: np.array(settings[field.name], field.type, ndmin=1)
             for field in self.definition.fields
@@ -147,7 +147,7 @@ class Plugin:
     def attributes(
         self, inputs: Sequence[Sequence[int]], given: Mapping[str, object]
     ) -> dict[str, list[Any]]:
-        """The same, as an ONNX node's attributes. A size of -1 is chosen at run time."""
+        """Returns the fields as an ONNX node's attributes. A size of -1 is chosen at run time."""
         shapes = [tuple(dims.symbol(f"axis{i}") if n < 0 else n for i, n in enumerate(x)) for x in inputs]
         return {
             k: array.tolist() for k, array in self.fields(shapes, self.settings(given), Format.FLOAT).items()
@@ -171,7 +171,7 @@ def blaming(cause: str, file: str, remedy: str = "") -> Iterator[None]:
 
 
 def _default(parameter: inspect.Parameter) -> Value:
-    """A field's default, in the type that its annotation names, or else its own."""
+    """Returns a field's default, in the type that its annotation names, or else its own."""
     given, what = parameter.default, f"the default of {parameter.name}"
     if isinstance(given, tuple | list):
         if len(given) < 2:
@@ -189,7 +189,7 @@ def _field(name: str, default: Value) -> Field:
 
 
 def _like(model: Value, value: Any, what: str) -> Any:
-    """The value, in the model's type."""
+    """Converts the value to the type of `model`."""
     if isinstance(model, tuple):
         if not isinstance(value, tuple | list) or len(value) != len(model):
             raise TrtxError(f"{what} is {_shown(value)}", f"it must be a list of {len(model)} numbers")

@@ -27,7 +27,7 @@ def find_nvcc() -> str | None:
 
 
 def library(definition: Definition, tensorrt_major: int, architecture: str) -> Path:
-    """The shared library for this TensorRT and GPU (`sm_90`), from the cache or newly compiled."""
+    """Returns the shared library for this TensorRT and GPU (`sm_90`), from the cache or newly compiled."""
     source, program = definition.library_source, find_nvcc()
     # A library's name is a digest of what was compiled, and then one of how.
     what = files.cache_path("plugins", source, tensorrt_major, architecture, suffix="")
@@ -45,7 +45,7 @@ def library(definition: Definition, tensorrt_major: int, architecture: str) -> P
 
 
 def library_to_load(definition: Definition, tensorrt_major: int, architecture: str) -> Path:
-    """The shared library for this process, whose driver must be able to run it."""
+    """Returns the shared library for this process, whose driver must be able to run it."""
     if program := find_nvcc():
         nvcc.check_driver(program)
     return library(definition, tensorrt_major, architecture)

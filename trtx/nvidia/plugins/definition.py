@@ -17,7 +17,8 @@ from trtx.errors import TrtxError
 from trtx.graph import Dim, Shape, Symbolic, dims
 
 SHAPE_CAPACITY = 128
-POSITIONS = 1024  # more than any plugin's inputs have axes; library.cu has it too
+POSITIONS = 1024  # more than any plugin's inputs have axes; spec.cu has it too
+SPEC_FIELD = "trtx_spec"  # holds a layer's LayerSpec, if it has one
 
 
 def cuda_source(name: str) -> str:
@@ -25,12 +26,29 @@ def cuda_source(name: str) -> str:
 
 
 class Format(IntEnum):
-    """How TensorRT must hand over the inputs."""
+    """A tensor's type and layout. Plans store these numbers, and library.cu has them too."""
 
     FLOAT = 0
     HALF = 1
     HALF_CHANNELS_LAST = 2  # HWC8, in which FP16 convolutions already work
     HALF_BLOCKED = 3  # CHW32, which INT8 convolutions write: [batch, channels / 32, height, width, 32]
+    INT32 = 4
+    UINT8 = 5
+
+    @property
+    def type(self) -> str:
+        """Its member of TensorRT's DataType."""
+        return self.name.partition("_")[0]
+
+    @property
+    def dtype(self) -> str:
+        """Its type, as NumPy names it."""
+        return {"FLOAT": "float32", "HALF": "float16"}.get(self.type, self.type.lower())
+
+    @property
+    def layout(self) -> str:
+        """Its member of TensorRT's TensorFormat."""
+        return {Format.HALF_CHANNELS_LAST: "HWC8", Format.HALF_BLOCKED: "CHW32"}.get(self, "LINEAR")
 
 
 @dataclass(frozen=True)
@@ -56,13 +74,15 @@ HOST_FIELDS = (Field("trtx_format", "int32"), Field("trtx_shape", "int32", SHAPE
 class Definition:
     name: str
     version: str
-    kernel: str  # CUDA that defines TRTX_KERNEL; prelude.cu says what it may use
+    kernel: str  # CUDA that defines `kernels`; prelude.cu says what it may use
     inputs: int  # at most
     fields: tuple[Field, ...]
+    outputs: int = 1  # at most
+    kernels: tuple[str, ...] = ("trtx_kernel",)  # none, if every layer brings its own cubins
 
     @staticmethod
     def versioned(name: str, kernel: str, inputs: int, fields: Sequence[Field]) -> Definition:
-        """Its version is a hash of the rest, so that an edited kernel is another plugin to TensorRT."""
+        """Makes a definition whose version is a hash, so that TensorRT takes an edited kernel for another."""
         for word in (name, *(field.name for field in fields)):
             check_identifier(word)
         content = repr((kernel, inputs, [field.declaration for field in fields]))
@@ -75,6 +95,7 @@ class Definition:
         return "\n".join(
             [
                 f"#define TRTX_INPUTS {self.inputs}",
+                f"#define TRTX_OUTPUTS {self.outputs}",
                 f"struct Fields {{ {members} }};",
                 cuda_source("prelude.cu"),
                 f'#line 1 "{self.name}"',
@@ -97,6 +118,9 @@ class Definition:
                 f'#define TRTX_VERSION "{self.version}"',
                 f"struct Stored {{ int inputs; {host_members} Fields fields; }};",
                 f"#define TRTX_STORED(X) {listed}",
+                f"#define TRTX_KERNELS {' '.join(f'::{name},' for name in self.kernels)}",
+                '#line 1 "spec.cu"',
+                cuda_source("spec.cu"),
                 '#line 1 "library.cu"',
                 cuda_source("library.cu"),
             ]
@@ -134,7 +158,7 @@ class Use:
 
 
 def host_fields(rule: Callable[..., Shape], inputs: Sequence[Shape], layout: Format) -> dict[str, np.ndarray]:
-    """The fields that tell the host code its inputs' format and its output's shape.
+    """Returns the fields that give a layer with no spec its inputs' format and its output's shape.
 
     The shape is its rank, then for each axis a polynomial in the inputs' sizes: the number of terms, then
     for each a coefficient, the number of factors, and for each of those `8 * input + axis`.
@@ -155,7 +179,7 @@ def host_fields(rule: Callable[..., Shape], inputs: Sequence[Shape], layout: For
 
 
 def _by_position(inputs: Sequence[Shape], divided: bool) -> list[Shape]:
-    """The shapes, with each run-time size in terms of the first axis that reveals it."""
+    """Rewrites the shapes, with each run-time size in terms of the first axis that reveals it."""
     revealed: dict[Dim, Dim] = {}
 
     def renamed(size: Dim, position: int) -> Dim:

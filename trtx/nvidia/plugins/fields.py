@@ -25,14 +25,14 @@ def _field_type(array: np.ndarray) -> trt.PluginFieldType:
 
 
 def field_collection(arrays: Mapping[str, np.ndarray]) -> tuple[trt.PluginFieldCollection, object]:
-    """The collection, and what it points into, which must be kept for as long as it is."""
+    """Returns the collection, and the arrays that it points into, which must outlive it."""
     kept = dict(arrays)
     fields = [trt.PluginField(name, array, _field_type(array)) for name, array in kept.items()]
     return trt.PluginFieldCollection(fields), (kept, fields)
 
 
-def warn_of_strangers(creator: Any, arrays: Mapping[str, np.ndarray]) -> None:
-    """Creators ignore or misread such fields in silence. It is no error, since many list theirs wrongly."""
+def warn_of_unknown_fields(creator: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    """Warns of fields that the creator may ignore or misread. Many list theirs wrongly, so it is no error."""
     listed = {field.name: field.type for field in creator.field_names or ()}
     for name, array in arrays.items() if listed else ():
         if name not in listed:
@@ -41,8 +41,11 @@ def warn_of_strangers(creator: Any, arrays: Mapping[str, np.ndarray]) -> None:
             log.warning("%s lists %s as %s, not %s", creator.name, name, listed[name].name, array.dtype)
 
 
+warn_of_strangers = warn_of_unknown_fields
+
+
 def field_values(field: trt.PluginField) -> np.ndarray:
-    """A copy of a field's values."""
+    """Returns a copy of a field's values."""
     values = np.array(field.data)
     if _repeats_first_value():
         # Such bindings are past changing, so their layout is known: a pybind11 object starts with a

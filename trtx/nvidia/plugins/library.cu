@@ -1,12 +1,14 @@
-// Wraps the kernel above as an IPluginV2DynamicExt, the one interface that TensorRT 8.6, 10 and 11 share,
+// Wraps the kernels above as an IPluginV2DynamicExt, the one interface that TensorRT 8.6, 10 and 11 share,
 // and registers it when the library is loaded. python_plugin.py is its twin.
-// Before this come TRTX_NAME, TRTX_VERSION, `struct Stored` and TRTX_STORED, which lists its members.
+// Before this come spec.cu, TRTX_NAME, TRTX_VERSION, `struct Stored` and TRTX_STORED, which lists its members.
 
 #include <NvInferRuntime.h>
 #include <dlfcn.h>
 
 #include <cstddef>
 #include <cstring>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,13 +16,33 @@
 static_assert(NV_TENSORRT_MAJOR == TRTX_TENSORRT_MAJOR, "these headers belong to another version of TensorRT");
 #endif
 
+namespace trtx_host {
 namespace {
 using namespace nvinfer1;
 
-// By definition.py's Format, of which the first is FP32 and the rest are FP16.
-constexpr TensorFormat ORDERS[] = {TensorFormat::kLINEAR, TensorFormat::kLINEAR, TensorFormat::kHWC8, TensorFormat::kCHW32};
-constexpr int FLOAT = 0;
-constexpr int BLOCK = 256, POSITIONS = 1024;
+// By definition.py's Format.
+constexpr struct {
+    DataType type;
+    TensorFormat layout;
+} kFormats[] = {
+    {DataType::kFLOAT, TensorFormat::kLINEAR}, {DataType::kHALF, TensorFormat::kLINEAR},
+    {DataType::kHALF, TensorFormat::kHWC8},    {DataType::kHALF, TensorFormat::kCHW32},
+    {DataType::kINT32, TensorFormat::kLINEAR}, {DataType::kUINT8, TensorFormat::kLINEAR},
+};
+
+struct Dimensions {
+    const DimsExprs* inputs;
+    IExprBuilder& builder;
+    int elements = 0;  // no output's shape may use them
+
+    const IDimensionExpr* constant(int value) const { return builder.constant(value); }
+    const IDimensionExpr* input(int index, int axis) const { return inputs[index].d[axis]; }
+    const IDimensionExpr* operation(int code, const IDimensionExpr* a, const IDimensionExpr* b) const {
+        using Operation = DimensionOperation;
+        const Operation operations[] = {Operation::kSUM, Operation::kPROD, Operation::kFLOOR_DIV, Operation::kCEIL_DIV};
+        return builder.operation(operations[code - kSum], *a, *b);
+    }
+};
 
 Tensor describe(const PluginTensorDesc& description, const void* data) {
     Tensor tensor{const_cast<void*>(data), description.dims.nbDims, description.type == DataType::kHALF};
@@ -43,70 +65,106 @@ Tensor describe(const PluginTensorDesc& description, const void* data) {
     return tensor;
 }
 
+// What a plugin shares with its clones, so that an engine holds its weights once.
+struct Shared {
+    Words encoded;
+    Spec spec;
+    std::mutex lock;
+    std::weak_ptr<Launcher> launcher;  // the plugin that a build starts from may never be freed, so it owns none
+};
+
+// A plan holds `stored` and then the layer's spec, if it has one.
 class Plugin : public IPluginV2DynamicExt {
     Stored stored;
+    std::shared_ptr<Shared> shared = std::make_shared<Shared>();
+    std::shared_ptr<Launcher> launcher;
     std::string space;
 
-public:
-    explicit Plugin(const Stored& stored) : stored(stored) {}
+    const Spec& spec() const { return shared->spec; }
 
-    // definition.py says how the output's shape is written.
-    DimsExprs getOutputDimensions(int32_t, const DimsExprs* inputs, int32_t, IExprBuilder& builder) noexcept override {
-        const int* next = stored.trtx_shape;
-        if (*next == 0) return inputs[0];
-        DimsExprs shape{*next++};
-        for (int axis = 0; axis < shape.nbDims; ++axis) {
-            const IDimensionExpr* sum = nullptr;
-            for (int terms = *next++; terms > 0; --terms) {
-                const IDimensionExpr* product = builder.constant(*next++);
-                for (int factors = *next++; factors > 0; --factors, ++next) {
-                    const IDimensionExpr* size = inputs[*next % POSITIONS / 8].d[*next % 8];
-                    if (const int divisor = *next / POSITIONS + 1; divisor > 1)
-                        size = builder.operation(DimensionOperation::kFLOOR_DIV, *size, *builder.constant(divisor));
-                    const bool one = product->isConstant() && product->getConstantValue() == 1;
-                    product = one ? size : builder.operation(DimensionOperation::kPROD, *product, *size);
-                }
-                sum = sum ? builder.operation(DimensionOperation::kSUM, *sum, *product) : product;
-            }
-            shape.d[axis] = sum;
+    // TensorRT does not initialize every clone, so enqueue calls this too.
+    bool load() {
+        const std::lock_guard<std::mutex> guard(shared->lock);
+        if (!launcher) launcher = shared->launcher.lock();
+        if (!launcher) shared->launcher = launcher = std::make_shared<Launcher>(spec());
+        return launcher->is_ready();
+    }
+
+    Call call_for(const PluginTensorDesc* inputs, const void* const* sources, int count, const PluginTensorDesc* outputs,
+                  void* const* targets) const {
+        Call call{};
+        for (int i = 0; i < std::min(count, TRTX_INPUTS); ++i) call.inputs[i] = describe(inputs[i], sources ? sources[i] : nullptr);
+        for (int i = 0; i < getNbOutputs(); ++i) call.outputs[i] = describe(outputs[i], targets ? targets[i] : nullptr);
+        call.fields = stored.fields;
+        return call;
+    }
+
+public:
+    // Returns null if the spec is not one.
+    static Plugin* create(const Stored& stored, const void* spec, size_t bytes) {
+        if (bytes % 4) return nullptr;
+        auto plugin = std::make_unique<Plugin>();
+        plugin->stored = stored;
+        Shared& shared = *plugin->shared;
+        if (bytes == 0) {
+            shared.spec.imply(stored.trtx_format, stored.trtx_shape);
+            return plugin.release();
         }
+        shared.encoded.resize(bytes / 4);
+        std::memcpy(shared.encoded.data(), spec, bytes);
+        return shared.spec.decode(shared.encoded) ? plugin.release() : nullptr;
+    }
+
+    DimsExprs getOutputDimensions(int32_t index, const DimsExprs* inputs, int32_t, IExprBuilder& builder) noexcept override {
+        const std::vector<Size>& sizes = spec().outputs[index].shape;
+        if (sizes.empty()) return inputs[0];
+        DimsExprs shape{int32_t(sizes.size())};
+        for (int axis = 0; axis < shape.nbDims; ++axis) shape.d[axis] = evaluate(sizes[axis], Dimensions{inputs, builder});
         return shape;
     }
 
     bool supportsFormatCombination(int32_t position, const PluginTensorDesc* all, int32_t inputs, int32_t) noexcept override {
-        const int format = position < inputs ? stored.trtx_format : FLOAT;
-        return all[position].type == (format == FLOAT ? DataType::kFLOAT : DataType::kHALF) &&
-               all[position].format == ORDERS[format];
+        const int format = position >= inputs ? spec().outputs[position - inputs].format
+                                              : spec().inputs[std::min<size_t>(position, spec().inputs.size() - 1)];
+        return all[position].type == kFormats[format].type && all[position].format == kFormats[format].layout;
     }
 
     void configurePlugin(const DynamicPluginTensorDesc*, int32_t inputs, const DynamicPluginTensorDesc*, int32_t) noexcept override {
         stored.inputs = inputs;
     }
 
-    int32_t enqueue(const PluginTensorDesc* described, const PluginTensorDesc* output, const void* const* inputs,
-                    void* const* outputs, void*, cudaStream_t stream) noexcept override {
-        if (stored.inputs > TRTX_INPUTS) return 1;
-        Call call{};
-        for (int index = 0; index < stored.inputs; ++index) call.inputs[index] = describe(described[index], inputs[index]);
-        call.output = describe(*output, outputs[0]);
-        call.fields = stored.fields;
-        if (call.output.size() == 0) return 0;
-        trtx_kernel<<<(call.output.size() + BLOCK - 1) / BLOCK, BLOCK, 0, stream>>>(call);
-        return cudaGetLastError() != cudaSuccess;
+    size_t getWorkspaceSize(const PluginTensorDesc* inputs, int32_t count, const PluginTensorDesc* outputs, int32_t) const noexcept override {
+        const Call call = call_for(inputs, nullptr, count, outputs, nullptr);
+        return evaluate(spec().workspace, Numbers{call.inputs, call.outputs[0].size()});
     }
 
-    DataType getOutputDataType(int32_t, const DataType*, int32_t) const noexcept override { return DataType::kFLOAT; }
-    size_t getWorkspaceSize(const PluginTensorDesc*, int32_t, const PluginTensorDesc*, int32_t) const noexcept override { return 0; }
-    int32_t getNbOutputs() const noexcept override { return 1; }
+    int32_t enqueue(const PluginTensorDesc* inputs, const PluginTensorDesc* outputs, const void* const* sources,
+                    void* const* targets, void* workspace, cudaStream_t stream) noexcept override {
+        if (stored.inputs > TRTX_INPUTS || !load()) return 1;
+        Call call = call_for(inputs, sources, stored.inputs, outputs, targets);
+        call.workspace = workspace;
+        return !launcher->run(call, stored.inputs, stream);
+    }
+
+    void serialize(void* buffer) const noexcept override {
+        std::memcpy(buffer, &stored, sizeof stored);
+        const Words& words = shared->encoded;
+        if (!words.empty()) std::memcpy(static_cast<char*>(buffer) + sizeof stored, words.data(), 4 * words.size());
+    }
+
+    DataType getOutputDataType(int32_t index, const DataType*, int32_t) const noexcept override {
+        return kFormats[spec().outputs[index].format].type;
+    }
+
+    int32_t getNbOutputs() const noexcept override { return spec().outputs.size(); }
     const char* getPluginType() const noexcept override { return TRTX_NAME; }
     const char* getPluginVersion() const noexcept override { return TRTX_VERSION; }
     const char* getPluginNamespace() const noexcept override { return space.c_str(); }
     void setPluginNamespace(const char* name) noexcept override { space = name; }
-    size_t getSerializationSize() const noexcept override { return sizeof stored; }
-    void serialize(void* buffer) const noexcept override { std::memcpy(buffer, &stored, sizeof stored); }
+    size_t getSerializationSize() const noexcept override { return sizeof stored + 4 * shared->encoded.size(); }
     IPluginV2DynamicExt* clone() const noexcept override { return new Plugin(*this); }
-    int32_t initialize() noexcept override { return 0; }
-    void terminate() noexcept override {}
+    int32_t initialize() noexcept override { return !load(); }
+    void terminate() noexcept override {}  // the last clone to go frees the GPU's memory
     void destroy() noexcept override { delete this; }
 };
 
@@ -142,8 +200,10 @@ public:
 
     IPluginV2* createPlugin(const char*, const PluginFieldCollection* given) noexcept override {
         Stored stored{};
+        PluginField spec;  // it is not listed, since the ONNX parser warns of each listed field that a node lacks
         for (int index = 0; index < given->nbFields; ++index) {
             const PluginField& field = given->fields[index];
+            if (!std::strcmp(field.name, "trtx_spec")) spec = field;
             size_t known = 0;
             while (known < fields.size() && std::strcmp(fields[known].name, field.name)) ++known;
             if (known == fields.size() || field.data == nullptr) continue;
@@ -154,14 +214,15 @@ public:
             else if (!convert_whole(field, fields[known].type, member))
                 return nullptr;
         }
-        return new Plugin(stored);
+        if (spec.length && spec.type != PluginFieldType::kINT32) return nullptr;
+        return Plugin::create(stored, spec.data, size_t(4) * spec.length);
     }
 
     IPluginV2* deserializePlugin(const char*, const void* data, size_t size) noexcept override {
         Stored stored;
-        if (size != sizeof stored) return nullptr;
-        std::memcpy(&stored, data, size);
-        return new Plugin(stored);
+        if (size < sizeof stored) return nullptr;
+        std::memcpy(&stored, data, sizeof stored);
+        return Plugin::create(stored, static_cast<const char*>(data) + sizeof stored, size - sizeof stored);
     }
 
     const char* getPluginName() const noexcept override { return TRTX_NAME; }
@@ -192,3 +253,5 @@ extern "C" __attribute__((visibility("default"))) int trtx_alias(const char* ver
     alias = offered;
     return true;
 }
+
+}  // namespace trtx_host

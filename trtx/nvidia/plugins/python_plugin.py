@@ -5,43 +5,63 @@ library.cu is its twin. Importing this module loads TensorRT.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+import math
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from trtx.nvidia.cuda import Stream, open_driver
 from trtx.nvidia.cuda.with_bindings import current_device
 from trtx.nvidia.nvinfer import trt
-from trtx.nvidia.plugins.definition import HOST_FIELDS, POSITIONS, Definition, Format
+from trtx.nvidia.plugins.definition import HOST_FIELDS, SPEC_FIELD, Definition
 from trtx.nvidia.plugins.fields import field_collection, field_values
-from trtx.nvidia.plugins.launch import Operand, launch
+from trtx.nvidia.plugins.launch import Launcher, Operand
+from trtx.nvidia.plugins.sizes import Code, Size
+from trtx.nvidia.plugins.spec import LayerSpec
 
 
-class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
-    def __init__(self, definition: Definition, version: str, fields: Mapping[str, np.ndarray]) -> None:
+class _Shared:
+    """What a plugin shares with its clones, so that an engine holds its weights once."""
+
+    def __init__(self, definition: Definition, fields: Mapping[str, np.ndarray]) -> None:
+        self.definition, self.fields = definition, fields
+        self.spec = LayerSpec.from_fields(fields)
+        # Only the clones that have run own these, since the plugin that a build starts from is never freed.
+        self._launchers: WeakValueDictionary[int, Launcher] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def launcher(self, device: int) -> Launcher:
+        with self._lock:
+            if (found := self._launchers.get(device)) is None:
+                driver = open_driver(device, "cuda-bindings")  # pycuda cannot launch on TensorRT's stream
+                found = self._launchers[device] = Launcher(driver, self.definition, self.spec, self.fields)
+            return found
+
+
+class PythonPlugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    def __init__(self, shared: _Shared, version: str) -> None:
         trt.IPluginV3.__init__(self)
         trt.IPluginV3OneCore.__init__(self)
         trt.IPluginV3OneBuild.__init__(self)
         trt.IPluginV3OneRuntime.__init__(self)
-        self.plugin_name = definition.name
+        self.plugin_name = shared.definition.name
         self.plugin_version = version
         self.plugin_namespace = ""
-        self.num_outputs = 1
-        self.definition = definition
-        self.version = version
-        self.fields = fields
-        self.layout = Format(int(fields.get("trtx_format", [Format.FLOAT])[0]))
+        self.num_outputs = len(shared.spec.outputs)
+        self.shared, self.spec, self.version = shared, shared.spec, version
+        self.launcher: Launcher | None = None
         # 10.3 keeps a pointer to what it is given to serialise, so that must not be a converted temporary.
-        listed, self.kept = field_collection(fields)
+        listed, self.kept = field_collection(shared.fields)
         self.stored = trt.PluginFieldCollection_(listed)
 
-    def get_capability_interface(self, type: trt.PluginCapabilityType) -> Plugin:
+    def get_capability_interface(self, type: trt.PluginCapabilityType) -> PythonPlugin:
         return self
 
     def get_output_data_types(self, input_types: Sequence[trt.DataType]) -> list[trt.DataType]:
-        return [trt.DataType.FLOAT]
+        return [getattr(trt.DataType, output.format.type) for output in self.spec.outputs]
 
     def get_output_shapes(
         self,
@@ -49,39 +69,31 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         shape_inputs: Sequence[trt.DimsExprs],
         builder: trt.IExprBuilder,
     ) -> list[trt.DimsExprs]:
-        if "trtx_shape" not in self.fields:
-            return [trt.DimsExprs(inputs[0])]
-        program: Iterator[int] = map(int, self.fields["trtx_shape"])
+        def operation(code: Code, a: Any, b: Any) -> Any:
+            return builder.operation(getattr(trt.DimensionOperation, code.name), a, b)
 
-        def factor() -> Any:
-            excess, position = divmod(next(program), POSITIONS)
-            size = inputs[position // 8][position % 8]
-            if not excess:
-                return size
-            return builder.operation(trt.DimensionOperation.FLOOR_DIV, size, builder.constant(excess + 1))
+        def shape(sizes: Sequence[Size | int]) -> trt.DimsExprs:
+            result = trt.DimsExprs(len(sizes))
+            for axis, size in enumerate(sizes):
+                result[axis] = Size.of(size).evaluate(inputs, 0, builder.constant, operation)
+            return result
 
-        def term() -> Any:
-            coefficient = builder.constant(next(program))
-            factors = [factor() for _ in range(next(program))]
-            return reduce(partial(builder.operation, trt.DimensionOperation.PROD), factors, coefficient)
-
-        shape = trt.DimsExprs(next(program))
-        for axis in range(len(shape)):
-            terms = [term() for _ in range(next(program))]
-            shape[axis] = reduce(partial(builder.operation, trt.DimensionOperation.SUM), terms)
-        return [shape]
+        return [shape(out.shape) if out.shape else trt.DimsExprs(inputs[0]) for out in self.spec.outputs]
 
     def supports_format_combination(
         self, position: int, tensors: Sequence[trt.DynamicPluginTensorDesc], inputs: int
     ) -> bool:
-        layout = self.layout if position < inputs else Format.FLOAT
-        dtype = trt.DataType.FLOAT if layout == Format.FLOAT else trt.DataType.HALF
-        orders = {
-            Format.HALF_CHANNELS_LAST: trt.TensorFormat.HWC8,
-            Format.HALF_BLOCKED: trt.TensorFormat.CHW32,
-        }
-        order = orders.get(layout, trt.TensorFormat.LINEAR)
-        return tensors[position].desc.type == dtype and tensors[position].desc.format == order
+        wanted, offered = self.spec.format(position, inputs), tensors[position].desc
+        return (offered.type, offered.format) == (
+            getattr(trt.DataType, wanted.type),
+            getattr(trt.TensorFormat, wanted.layout),
+        )
+
+    def get_workspace_size(
+        self, inputs: Sequence[trt.DynamicPluginTensorDesc], outputs: Sequence[trt.DynamicPluginTensorDesc]
+    ) -> int:
+        shapes = [tuple(tensor.max) for tensor in inputs]
+        return Size.of(self.spec.workspace).evaluate(shapes, math.prod(tuple(outputs[0].max)))
 
     def configure_plugin(self, inputs: object, outputs: object) -> None:
         """Shapes are read at each enqueue, so nothing is kept."""
@@ -90,7 +102,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         """Shapes are read at each enqueue, so nothing is kept."""
 
     def set_tactic(self, tactic: int) -> None:
-        """There is one kernel, but the bindings fail if this is not overridden."""
+        """There is one tactic, but the bindings fail if this is not overridden."""
 
     def enqueue(
         self,
@@ -101,21 +113,23 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         workspace: int,
         stream: int,
     ) -> None:
+        tensors = zip([*inputs, *outputs], [*input_descriptions, *output_descriptions], strict=True)
         operands = [
-            Operand(pointer, tuple(described.dims), self.layout)
-            for pointer, described in zip(inputs, input_descriptions, strict=True)
+            Operand(pointer, tuple(described.dims), self.spec.format(position, len(inputs)))
+            for position, (pointer, described) in enumerate(tensors)
         ]
-        output = Operand(outputs[0], tuple(output_descriptions[0].dims))
-        driver = open_driver(current_device(), "cuda-bindings")  # pycuda cannot launch on TensorRT's stream
-        launch(driver, self.definition, self.fields, operands, output, Stream(stream, stream))
+        self.launcher = self.shared.launcher(current_device())
+        self.launcher(
+            operands[: len(inputs)], operands[len(inputs) :], Stream(stream, stream), workspace or 0
+        )
 
     def get_fields_to_serialize(self) -> trt.PluginFieldCollection_:
         return self.stored
 
-    def clone(self) -> Plugin:
-        return Plugin(self.definition, self.version, self.fields)
+    def clone(self) -> PythonPlugin:
+        return PythonPlugin(self.shared, self.version)
 
-    def attach_to_context(self, context: object) -> Plugin:
+    def attach_to_context(self, context: object) -> PythonPlugin:
         return self.clone()
 
 
@@ -131,10 +145,14 @@ class Creator(trt.IPluginCreatorV3One):
         self.types = {field.name: field.type for field in (*HOST_FIELDS, *definition.fields)}
         self.stored = field_collection({name: np.zeros(0, kind) for name, kind in self.types.items()})
         self.field_names = self.stored[0]
+        # It is not listed, since the ONNX parser warns of each listed field that a node lacks.
+        self.types[SPEC_FIELD] = "int32"
 
-    def create_plugin(self, name: str, given: trt.PluginFieldCollection_, phase: trt.TensorRTPhase) -> Plugin:
+    def create_plugin(
+        self, name: str, given: trt.PluginFieldCollection_, phase: trt.TensorRTPhase
+    ) -> PythonPlugin:
         known = (given[index] for index in range(len(given)) if given[index].name in self.types)
         fields = {
             field.name: field_values(field).astype(self.types[field.name]) for field in known if field.size
         }
-        return Plugin(self.definition, self.version, fields)
+        return PythonPlugin(_Shared(self.definition, fields), self.version)

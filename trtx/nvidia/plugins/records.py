@@ -6,8 +6,8 @@ from typing import Literal
 from trtx.errors import TrtxError
 from trtx.formats import files, manifest
 from trtx.nvidia.plugins import compiler
+from trtx.nvidia.plugins.built_in import find_built_in
 from trtx.nvidia.plugins.definition import Definition, Field, Library
-from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
 
 Kind = Literal["cpp", "python"]
 
@@ -18,7 +18,7 @@ def record(provider: Definition | Library, kind: Kind) -> manifest.Plugin:
     plain = manifest.Plugin(name=provider.name, version=provider.version, kind=kind)
     if isinstance(provider, Library):
         return plain.model_copy(update={"library": provider.path})
-    if provider == YOLO_LAYER:
+    if provider == find_built_in(provider.name):
         return plain
     fields = tuple(manifest.KernelField(name=f.name, type=f.type, default=f.default) for f in provider.fields)
     kernel = manifest.Kernel(source=provider.kernel, inputs=provider.inputs, fields=fields)
@@ -26,7 +26,7 @@ def record(provider: Definition | Library, kind: Kind) -> manifest.Plugin:
 
 
 def recorded(plugin: manifest.Plugin, engine: Path | None) -> Definition | Library:
-    """What `record` was given. An existing library is looked for beside the engine first."""
+    """Returns what `record` was given. An existing library is looked for beside the engine first."""
     if plugin.library is not None:
         built_with = Path(plugin.library)
         for path in (*([engine.parent / built_with.name] if engine else []), built_with):
@@ -38,11 +38,12 @@ def recorded(plugin: manifest.Plugin, engine: Path | None) -> Definition | Libra
             place=engine,
         )
     if plugin.kernel is None:
-        if (plugin.name, plugin.version) != (YOLO_LAYER.name, YOLO_LAYER.version):
+        built_in = find_built_in(plugin.name)
+        if built_in is None or built_in.version != plugin.version:
             raise TrtxError(
                 f"this trtx has no {plugin.name} version {plugin.version}", _REBUILD, place=engine
             )
-        return YOLO_LAYER
+        return built_in
     fields = [Field(f.name, f.type, len(f.default), f.default) for f in plugin.kernel.fields]
     definition = Definition.versioned(plugin.name, plugin.kernel.source, plugin.kernel.inputs, fields)
     if definition.version != plugin.version:
@@ -55,7 +56,7 @@ def library_name(definition: Definition) -> str:
 
 
 def libraries(engine: manifest.Engine) -> dict[str, Path]:
-    """The libraries that another program must load before the engine, by their file names."""
+    """Returns the libraries that another program must load before the engine, by their file names."""
     target, found = engine.manifest.tensorrt, {}
     for plugin in engine.manifest.plugins:
         if plugin.kind == "python":

@@ -12,10 +12,10 @@ from trtx.errors import TrtxError
 from trtx.formats import files, manifest
 from trtx.nvidia import nvinfer
 from trtx.nvidia.plugins import compiler
+from trtx.nvidia.plugins.built_in import flag_to_avoid
 from trtx.nvidia.plugins.definition import Definition, Library
 from trtx.nvidia.plugins.records import Kind, record, recorded
 from trtx.nvidia.plugins.scripts import require_trust
-from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def register(
                 raise
             log.info("%s; using the Python plugin, which only Python programs can load", error.cause)
             kind = "python"
-    if kind == "python" and found.python_plugins:
+    if kind == "python" and found.python_plugins and provider.kernels:
         compiler.check(provider, architecture)  # inside TensorRT, the compiler's words would be lost
     _ensure(provider, architecture, kind)
     return kind
@@ -67,7 +67,8 @@ def recall(plugin: manifest.Plugin, architecture: str, engine: Path | None) -> N
     try:
         _ensure(provider, architecture, plugin.kind)
     except TrtxError as error:
-        other = "or rebuild the engine with --decode layers" if provider is YOLO_LAYER else ""
+        flag = flag_to_avoid(provider.name)
+        other = f"or rebuild the engine with {flag}" if flag else ""
         raise TrtxError(error.cause, *error.hints, other) from error
 
 

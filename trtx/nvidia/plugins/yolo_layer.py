@@ -16,7 +16,7 @@ YOLO_LAYER = Definition(
     # tensorrtx registers many different plugins as version "1". Engines store the fields, so a
     # change to them needs a new version.
     version="trtx-1",
-    kernel=cuda_source("yolo_layer.cu"),
+    kernel=cuda_source("yolo_decode.cu") + cuda_source("yolo_layer.cu"),
     inputs=3 * MAX_LEVELS,
     fields=(
         *(Field(name, "int32") for name in _COUNTS),

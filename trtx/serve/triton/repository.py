@@ -71,9 +71,10 @@ def _check_servable(engine: Engine, configs: Configs) -> None:
         )
     obstacles = {}
     in_python = {plugin.name for plugin in manifest.plugins if plugin.kind == "python"}
-    needs_cpp = bool(in_python - {plugins.YOLO_LAYER.name})
+    flags = sorted(plugins.flag_to_avoid(name) or "" for name in in_python)
+    needs_cpp = not all(flags)
     if in_python:  # as a rule, because there were no headers to compile it with
-        obstacles["it holds a Python plugin"] = "--plugin cpp" if needs_cpp else "--decode layers"
+        obstacles["it holds a Python plugin"] = "--plugin cpp" if needs_cpp else " ".join(flags)
     if any(tensor.channels_last for tensor in manifest.inputs):
         obstacles["its input is in the padded HWC8 layout"] = "--set tuning.channels_last=false"
     if configs.takes_images and configs.batches.min[0] > 1:

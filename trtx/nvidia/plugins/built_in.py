@@ -1,0 +1,26 @@
+"""The plugins that are part of trtx. A manifest records only their names and versions."""
+
+from dataclasses import dataclass
+
+from trtx.nvidia.plugins.definition import Definition
+from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    definition: Definition
+    flag_to_avoid: str  # with which a build does without it
+
+
+# `trtx plugin build` writes the first when it is given no name.
+BUILT_IN = (BuiltIn(YOLO_LAYER, "--decode layers"),)
+
+
+def find_built_in(name: str) -> Definition | None:
+    """Returns the built-in plugin of this name, in any case."""
+    return next((row.definition for row in BUILT_IN if row.definition.name.lower() == name.lower()), None)
+
+
+def flag_to_avoid(name: str) -> str | None:
+    """Returns the build flag that does without this plugin, or None if it is not built in."""
+    return next((row.flag_to_avoid for row in BUILT_IN if row.definition.name == name), None)
