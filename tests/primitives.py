@@ -33,6 +33,15 @@ LINES = {
     "arithmetic": (IMAGE, "(x - mean(x, axes=[1], keep=true)) / (abs(x) + 1) ** 1.5"),
     "maximum-minimum": (IMAGE, "minimum(maximum(x, sin(x)), 0.7)"),
     "argmax": (IMAGE, "argmax(axis=1)"),
+    "topk": (IMAGE, "topk(k=3, axis=2)[0]"),
+    "topk-indices": (TOKENS, "topk(k=4, axis=2, largest=false)[1] * 2 + 1"),
+    "gather-rows": (TOKENS, "gather(x, topk(slice(x, axis=2, stop=1), k=3)[1])"),
+    "gather-fixed": (TOKENS, "gather(x, constant([5, 0, 5], shape=[1, 3, 1], type=int32))"),
+    "where": (IMAGE, "where(x > 0.5, x, -1)"),
+    "compare": (IMAGE, "-1 <= x < 1 and not x == 0.5 or x >= 2 and relu(x) != 3"),
+    "compare-integers": (TOKENS, "where(argmax(x, to=int32) > 2, argmax(x, to=int32), -1)"),
+    "cast": (IMAGE, "cast(cast(x * 3, to=int32) + cast(cast(relu(x), to=bool), to=int32), to=float)"),
+    "cast-mask": (IMAGE, "x * cast(x < 0, to=float)"),
     "softmax": (IMAGE, "softmax(axis=2)"),
     "conv": (IMAGE, "Conv(c=6, k=[3, 1], s=[2, 1], bias=true)"),
     "conv-grouped-dilated": (IMAGE, "Conv(c=12, k=3, d=2, g=4)"),
@@ -119,8 +128,11 @@ def noise(built, batch=2, seed=1):
 
 
 def assert_close(actual, expected, tolerance):
-    """Within the tolerance, as a share of the largest expected value."""
+    """Within the tolerance, as a share of the largest expected value. Integers and bools must be equal."""
     assert actual.shape == expected.shape
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected, strict=True)
+        return
     np.testing.assert_allclose(
         actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False
     )

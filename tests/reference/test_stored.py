@@ -26,7 +26,7 @@ def test_a_stored_graph_computes_the_same(tmp_path, rewrite):
 
 
 @pytest.mark.parametrize(
-    ("metadata", "message"), [({"trtx_cpu_engine": "2"}, "newer trtx"), (None, "not a CPU engine")]
+    ("metadata", "message"), [({"trtx_cpu_engine": "3"}, "newer trtx"), (None, "not a CPU engine")]
 )
 def test_other_safetensors_files_are_refused(metadata, message):
     with pytest.raises(TrtxError, match=message):

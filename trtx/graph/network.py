@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 from trtx.errors import Place, TrtxError, suggest
 from trtx.graph.dims import Shape, show, terms
-from trtx.graph.ops import Input, Item, Op, Parameter, Values
+from trtx.graph.ops import Cast, Input, Item, Op, Parameter, TopK, Values
 from trtx.graph.types import ElementType, TensorSpec
 
 DataType: TypeAlias = Literal["float32", "float16", "int32", "bool"]  # how an engine stores a tensor
@@ -83,6 +83,13 @@ class Graph:
         if target not in self.by_name:
             raise TrtxError(f"no layer is named {name}", suggest(name, [*self.layers, *self.by_name]))
         return self.by_name[target]
+
+    def argmax_behind(self, node: Node) -> Node | None:
+        """Returns the TopK of one largest value whose index this node casts to a float, if it does."""
+        if node.op != Cast("float") or (index := self.by_name[node.inputs[0]]).op != Item(1):
+            return None
+        top = self.by_name[index.inputs[0]]
+        return top if isinstance(top.op, TopK) and top.op.k == 1 and top.op.largest else None
 
     def matching(self, glob: str) -> list[str]:
         """The names of layers and nodes that match, in the order they are computed. None is an error."""

@@ -1,4 +1,4 @@
-"""The primitives, at TensorRT's own granularity: each one's settings and its shape rule.
+"""The primitives, at TensorRT's own granularity: each one's settings, shape rule and type rule.
 
 Shapes include the batch, images are [batch, channels, height, width], and axes are never negative.
 """
@@ -13,7 +13,16 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.graph.dims import Dim, Shape, fixed, show, total, volume
+from trtx.graph.dims import Dim, Shape, show, total, volume
+from trtx.graph.shapes import (
+    broadcast,
+    broadcast_all,
+    check_axes,
+    image_shape,
+    permuted,
+    window_count,
+    with_size,
+)
 from trtx.graph.types import ANY, NUMBERS, ElementType, TensorSpec, common_type
 
 Pair: TypeAlias = tuple[int, int]  # vertical, horizontal
@@ -24,6 +33,8 @@ ActivationKind: TypeAlias = Literal[
     "softplus", "elu", "exp", "log", "sqrt", "abs", "sin", "cos", "erf",
 ]  # fmt: skip
 ElementwiseKind: TypeAlias = Literal["add", "sub", "mul", "div", "pow", "max", "min"]
+CompareKind: TypeAlias = Literal["eq", "ne", "lt", "le", "gt", "ge"]
+LogicalKind: TypeAlias = Literal["and", "or", "not"]
 ReduceKind: TypeAlias = Literal["sum", "prod", "max", "min", "mean"]
 
 
@@ -54,7 +65,7 @@ class Op:
         return common_type(getattr(self, "kind", type(self).__name__), inputs, self.accepts)
 
     def shape(self, *inputs: Shape) -> Shape:
-        """The result's shape. Inputs that do not fit raise TrtxError, to which the caller adds the place."""
+        """Returns the result's shape, or raises a TrtxError to which the caller adds the place."""
         (x,) = inputs
         return x
 
@@ -106,7 +117,7 @@ class Conv(Op):
     groups: int = 1
 
     def shape(self, *inputs: Shape) -> Shape:
-        x = _image(*inputs)
+        x = image_shape(*inputs)
         channels, per_group, *kernel = self.weight.shape
         if x[1] != per_group * self.groups or channels % self.groups:
             raise TrtxError(
@@ -115,7 +126,8 @@ class Conv(Op):
             )
         spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilation, strict=True)]
         sides = (
-            _windows(x[2 + i] + self.before[i] + self.after[i], spans[i], self.stride[i]) for i in range(2)
+            window_count(x[2 + i] + self.before[i] + self.after[i], spans[i], self.stride[i])
+            for i in range(2)
         )
         return (x[0], channels, *sides)
 
@@ -130,7 +142,7 @@ class Deconv(Op):
     groups: int = 1
 
     def shape(self, *inputs: Shape) -> Shape:
-        x = _image(*inputs)
+        x = image_shape(*inputs)
         channels, per_group, *kernel = self.weight.shape
         if channels % self.groups:
             raise TrtxError(f"{self.groups} groups do not divide {channels} channels", "change the groups")
@@ -202,11 +214,53 @@ class Elementwise(Op):
         return common_type(self.kind, inputs, ("float",) if self.kind in ("div", "pow") else NUMBERS)
 
     def shape(self, *inputs: Shape) -> Shape:
-        a, b = inputs
-        result = broadcast(a, b)
-        if result is None:
-            raise TrtxError(f"cannot {self.kind} {show(a)} and {show(b)}", "each axis must be equal, or 1")
-        return result
+        return broadcast_all(self.kind, *inputs)
+
+
+@dataclass(frozen=True)
+class Compare(Op):
+    kind: CompareKind
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        common_type("a comparison", inputs, NUMBERS)
+        return "bool"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return broadcast_all("compare", *inputs)
+
+
+@dataclass(frozen=True)
+class Logical(Op):
+    kind: LogicalKind
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        return common_type(f"`{self.kind}`", inputs, ("bool",))
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return broadcast_all("combine", *inputs)
+
+
+@dataclass(frozen=True)
+class Where(Op):
+    """Takes the second input where the first is true, and the third elsewhere."""
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        if inputs[0] != "bool":
+            raise TrtxError(f"where's condition is {inputs[0]}", "give a comparison, such as x > 0")
+        return common_type("where", inputs[1:], NUMBERS)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return broadcast_all("broadcast", *inputs)
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Converts to another type. A float is rounded towards zero, and all but zero is true."""
+
+    to: ElementType
+
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        return self.to
 
 
 @dataclass(frozen=True)
@@ -236,12 +290,12 @@ class Pool(Op):
     count_padding: bool = True  # whether an average includes the padding, as PyTorch's does by default
 
     def shape(self, *inputs: Shape) -> Shape:
-        x = _image(*inputs)
+        x = image_shape(*inputs)
         sides = []
         for size, kernel, stride, padding in zip(x[2:], self.kernel, self.stride, self.padding, strict=True):
             if padding > kernel // 2:
                 raise TrtxError(f"padding {padding} is over half the window of {kernel}", "pad less")
-            count = _windows(size + 2 * padding + (stride - 1 if self.ceil else 0), kernel, stride)
+            count = window_count(size + 2 * padding + (stride - 1 if self.ceil else 0), kernel, stride)
             # PyTorch drops a last window that would start in the padding.
             overhang = (count - 1) * stride - size - padding
             sides.append(count - 1 if isinstance(overhang, int) and overhang >= 0 else count)
@@ -256,7 +310,7 @@ class Reduce(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         (x,) = inputs
-        _check_axes(x, *self.axes)
+        check_axes(x, *self.axes)
         return tuple(
             1 if axis in self.axes else size
             for axis, size in enumerate(x)
@@ -265,13 +319,44 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
-class ArgMax(Op):
-    """The position of the largest value, as a float. The axis is kept."""
+class TopK(Op):
+    """Gives the `k` largest or smallest values, sorted, and their indices. Ties come in no set order."""
+
+    k: int
+    axis: int
+    largest: bool = True
+
+    def results(self, *inputs: TensorSpec) -> tuple[TensorSpec, ...]:
+        (x,) = inputs
+        common_type("topk", [x.type], self.accepts)
+        check_axes(x.shape, self.axis)
+        if isinstance(length := x.shape[self.axis], int) and self.k > length:
+            raise TrtxError(f"axis {self.axis} of {show(x.shape)} has fewer than {self.k} values", "lower k")
+        shape = with_size(x.shape, self.axis, self.k)
+        return TensorSpec(shape), TensorSpec(shape, "int32")
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Takes values by their indices along one axis, as `torch.take_along_dim` does. The others broadcast."""
 
     axis: int
 
+    def result_type(self, *inputs: ElementType) -> ElementType:
+        if inputs[1] != "int32":
+            raise TrtxError(f"gather's indices are {inputs[1]}", "convert them with cast(x, to=int32)")
+        return common_type("gather", inputs[:1], NUMBERS)
+
     def shape(self, *inputs: Shape) -> Shape:
-        return Reduce("max", (self.axis,), keep=True).shape(*inputs)
+        x, indices = inputs
+        check_axes(x, self.axis)
+        result = broadcast(with_size(x, self.axis, 1), indices)
+        if result is None:
+            raise TrtxError(
+                f"cannot gather from {show(x)} with indices of {show(indices)}",
+                f"the ranks must be equal, and each axis but {self.axis} equal, or 1",
+            )
+        return result
 
 
 @dataclass(frozen=True)
@@ -280,7 +365,7 @@ class Softmax(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         (x,) = inputs
-        _check_axes(x, self.axis)
+        check_axes(x, self.axis)
         return x
 
 
@@ -291,7 +376,7 @@ class Resize(Op):
     align_corners: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        return (*_image(*inputs)[:2], *self.size)
+        return (*image_shape(*inputs)[:2], *self.size)
 
 
 @dataclass(frozen=True)
@@ -302,7 +387,7 @@ class Pad(Op):
     after: Pair
 
     def shape(self, *inputs: Shape) -> Shape:
-        x = _image(*inputs)
+        x = image_shape(*inputs)
         return (*x[:2], *(x[2 + i] + self.before[i] + self.after[i] for i in range(2)))
 
 
@@ -314,7 +399,7 @@ class Concat(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         for x in inputs:
-            _check_axes(x, self.axis)
+            check_axes(x, self.axis)
         if len({x[: self.axis] + x[self.axis + 1 :] for x in inputs}) != 1:
             raise TrtxError(
                 f"cannot join {' and '.join(map(show, inputs))} along axis {self.axis}",
@@ -335,7 +420,7 @@ class Slice(Op):
 
     @staticmethod
     def along(shape: Shape, axis: int, start: int, size: Dim, step: int = 1) -> Slice:
-        _check_axes(shape, axis)
+        check_axes(shape, axis)
         starts = tuple(start if i == axis else 0 for i in range(len(shape)))
         steps = tuple(step if i == axis else 1 for i in range(len(shape)))
         return Slice(starts, with_size(shape, axis, size), steps)
@@ -393,42 +478,3 @@ def quantized_weight(weight: Parameter, values: Values) -> tuple[np.ndarray, np.
     rows = values[weight.name].reshape(weight.shape[0], -1)
     scales = usable_scales(np.abs(rows).max(1, keepdims=True) / 127)
     return (np.rint(rows / scales) * scales).reshape(weight.shape), scales.ravel()
-
-
-def permuted(shape: Shape, order: tuple[int, ...] | None) -> Shape:
-    if order is None:
-        return shape
-    if sorted(order) != list(range(len(shape))):
-        raise TrtxError(f"cannot permute {show(shape)} by {show(order)}", "name each axis once, from 0")
-    return tuple(shape[axis] for axis in order)
-
-
-def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def broadcast(a: Shape, b: Shape) -> Shape | None:
-    """TensorRT broadcasts only between equal ranks."""
-    if len(a) != len(b) or any(m != n and 1 not in (m, n) for m, n in zip(a, b, strict=True)):
-        return None
-    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
-
-
-def _image(*inputs: Shape) -> Shape:
-    (x,) = inputs
-    if len(x) != 4:
-        raise TrtxError(f"needs [batch,channels,height,width], and its input is {show(x)}", "reshape it")
-    fixed(x[1], "the channel count")
-    return x
-
-
-def _windows(size: Dim, span: int, stride: int) -> Dim:
-    if isinstance(size, int) and size < span:
-        raise TrtxError(f"a window of {span} does not fit in {size} pixels", "use a larger input")
-    return (size - span) // stride + 1
-
-
-def _check_axes(shape: Shape, *axes: int) -> None:
-    for axis in axes:
-        if not 0 <= axis < len(shape):
-            raise TrtxError(f"{show(shape)} has no axis {axis}", "axes count from 0, the batch")

@@ -173,7 +173,8 @@ def usage(signature: Signature) -> str:
 
 def describe(value: object) -> str:
     if isinstance(value, Node):
-        return f"a tensor of {show(value.shape)}"
+        article = {"float": "a", "int32": "an int32", "bool": "a bool"}[value.type]
+        return f"{article} tensor of {show(value.shape)}"
     if isinstance(value, Function | Definition):
         return f"the function {value.signature.name}"
     if isinstance(value, list):

@@ -2,12 +2,14 @@
 
 import ast
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from trtx.errors import TrtxError, suggest
 from trtx.graph import Node, ops
-from trtx.netdef import arithmetic, functions, leaves  # noqa: F401  (leaves enter themselves in the table)
+from trtx.graph.types import ANY
+from trtx.netdef import arithmetic, functions, indexing, leaves  # noqa: F401  (leaves enter themselves in the table)
 from trtx.netdef.arguments import AMOUNT, FUNCTIONS, TENSOR, TENSORS, Function, describe, match, usage
 from trtx.netdef.draft import Draft, Site, located
 from trtx.netdef.parsing import Netdef
@@ -25,10 +27,14 @@ _WORDS = {
     "none": None,
     "null": None,
     **{word: word for word in ("nearest", "bilinear", "anchor", "grid", "dfl", "distances")},
+    **{word: word for word in ANY},
 }
 _CONTAINERS = ("seq", "repeat", "chain", "each")
 _ELEMENTWISE: dict[type, ops.ElementwiseKind] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow",
+}  # fmt: skip
+_COMPARISONS: dict[type, ops.CompareKind] = {
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
 }  # fmt: skip
 
 
@@ -108,15 +114,18 @@ class Interpreter:
                     *(end and self.evaluate(end, scope) for end in (tree.lower, tree.upper, tree.step))
                 )
             case ast.IfExp():
-                return self.evaluate(tree.body if self.evaluate(tree.test, scope) else tree.orelse, scope)
+                if indexing.is_mask(test := self.evaluate(tree.test, scope)):
+                    raise TrtxError(
+                        f"`if` is decided at build time, and its test is {describe(test)}",
+                        "write where(test, a, b)",
+                    )
+                return self.evaluate(tree.body if test else tree.orelse, scope)
             case ast.BoolOp():
-                for operand in tree.values:
-                    value = self.evaluate(operand, scope)
-                    if bool(value) == isinstance(tree.op, ast.Or):
-                        break
-                return value
+                operands = (self.evaluate(operand, scope) for operand in tree.values)
+                return _combine(scope.site, "or" if isinstance(tree.op, ast.Or) else "and", operands)
             case ast.UnaryOp(op=ast.Not()):
-                return not self.evaluate(tree.operand, scope)
+                value = self.evaluate(tree.operand, scope)
+                return indexing.logical(scope.site, "not", value) if indexing.is_mask(value) else not value
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.evaluate(tree.operand, scope)
             case ast.UnaryOp():
@@ -126,7 +135,10 @@ class Interpreter:
                 return _operate(scope.site, type(tree.op), left, self.evaluate(tree.right, scope))
             case ast.Compare():
                 values = [self.evaluate(operand, scope) for operand in (tree.left, *tree.comparators)]
-                return all(map(_operate, [scope.site] * len(values), map(type, tree.ops), values, values[1:]))
+                pairs = zip(tree.ops, values, values[1:], strict=False)
+                return _combine(
+                    scope.site, "and", (_operate(scope.site, type(op), a, b) for op, a, b in pairs)
+                )
         raise TrtxError(f"`{ast.unparse(tree)}` is not part of the netdef language", "use a number or a name")
 
     def _look_up(self, name: str, scope: Scope) -> Any:
@@ -249,9 +261,33 @@ def _latest(value: Any) -> dict[str, Any]:
     return {"_": last} if isinstance(last, Node) else {}
 
 
+def _combine(site: Site, kind: ops.LogicalKind, operands: Iterator[Any]) -> Any:
+    """Works out `and` or `or`: element by element for bool tensors, and as Python does for other values."""
+    value = next(operands)
+    while indexing.is_mask(value) or bool(value) != (kind == "or"):
+        try:
+            following = next(operands)
+        except StopIteration:
+            break
+        if not indexing.is_mask(value):
+            value = following
+        elif isinstance(following, Node):
+            value = indexing.logical(site, kind, value, following)
+        else:
+            raise TrtxError(
+                f"cannot work out {describe(value)} {kind} {describe(following)}",
+                "put what is known at build time first",
+            )
+    return value
+
+
 def _operate(site: Site, kind: type, a: Any, b: Any) -> Any:
     if not isinstance(a, Node) and not isinstance(b, Node):
         return arithmetic.calculate(kind, a, b)
+    if kind in _COMPARISONS:
+        return indexing.compare(site, _COMPARISONS[kind], a, b)
     if kind not in _ELEMENTWISE:
-        raise TrtxError(f"tensors have no {arithmetic.OPERATORS[kind][0]}", "they take + - * / and **")
+        raise TrtxError(
+            f"tensors have no {arithmetic.OPERATORS[kind][0]}", "they take + - * / ** and comparisons"
+        )
     return functions.elementwise(site, _ELEMENTWISE[kind], a, b)

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.graph import Dim, Node, ops
+from trtx.graph import Dim, ElementType, Node, ops
 from trtx.graph.dims import fixed, show, volume
 from trtx.graph.network import MAX_RANK
 from trtx.graph.yolo import Head, YoloDecode
@@ -30,6 +30,7 @@ from trtx.netdef.layout import axis_of
 
 Mode = Literal["nearest", "bilinear"]
 
+MAX_INTEGER = 2**24  # a graph holds its constants in float32, which is exact up to this
 MAX_WINDOWS = 1_000_000  # entries in the matrix of an uneven adaptive pool
 
 
@@ -81,30 +82,45 @@ def _array(values: Any) -> np.ndarray:
     )
 
 
+def _literal(site: Site, array: np.ndarray, element_type: ElementType) -> Node:
+    if element_type == "int32" and ((array % 1).any() or np.abs(array).max(initial=0) > MAX_INTEGER):
+        raise TrtxError(
+            f"{describe(array.squeeze().tolist())} cannot be an int32 constant",
+            f"give whole numbers up to {MAX_INTEGER:,}, or work in floats with cast(x, to=float)",
+        )
+    return site.literal(array, element_type)
+
+
 @function("constant")
-def constant(site: Site, values: Operand, *, shape: Counts | None = None) -> Node:
+def constant(
+    site: Site, values: Operand, *, shape: Counts | None = None, type: Literal["float", "int32"] = "float"
+) -> Node:
     array = np.atleast_1d(_array(values))
     if shape and (len(shape) > MAX_RANK or math.prod(shape) != array.size):
         raise TrtxError(f"{array.size} values do not fill {show(shape)}", "change the shape")
-    return site.literal(array.reshape(shape or array.shape))
+    return _literal(site, array.reshape(shape or array.shape), type)
 
 
-def _equal_ranks(site: Site, *operands: Any) -> list[Node]:
-    """Tensors of one rank, with axes of 1 put in front as NumPy does. TensorRT does not do it itself."""
+def equal_ranks(site: Site, *operands: Any) -> list[Node]:
+    """Makes tensors of one rank, with axes of 1 put in front as NumPy does. TensorRT does not do that.
+
+    Numbers and lists become constants, which are int32 beside an int32 tensor.
+    """
     arrays = [x if isinstance(x, Node) else _array(x) for x in operands]
     rank = max(1, *(len(x.shape) for x in arrays))
+    integers = any(isinstance(x, Node) and x.type == "int32" for x in arrays)
     tensors = []
     for x in arrays:
         ones = (1,) * (rank - len(x.shape))
         if isinstance(x, Node):
             tensors.append(site.add("unsqueeze", ops.Shuffle(reshape=ones + x.shape), x) if ones else x)
         else:
-            tensors.append(site.literal(x.reshape(ones + x.shape)))
+            tensors.append(_literal(site, x.reshape(ones + x.shape), "int32" if integers else "float"))
     return tensors
 
 
 def elementwise(site: Site, kind: ops.ElementwiseKind, a: Any, b: Any) -> Node:
-    return site.add(kind, ops.Elementwise(kind), *_equal_ranks(site, a, b))
+    return site.add(kind, ops.Elementwise(kind), *equal_ranks(site, a, b))
 
 
 @function("maximum")
@@ -121,7 +137,7 @@ def minimum(site: Site, a: Operand, b: Operand) -> Node:
 def matmul(site: Site, a: Node, b: Node, *, transpose: bool = False) -> Node:
     if min(len(a.shape), len(b.shape)) < 2:
         raise TrtxError(f"cannot multiply {show(a.shape)} and {show(b.shape)}", "each needs two axes or more")
-    return site.add("matmul", ops.MatMul(transpose), *_equal_ranks(site, a, b))
+    return site.add("matmul", ops.MatMul(transpose), *equal_ranks(site, a, b))
 
 
 @function("softmax")
@@ -136,11 +152,6 @@ def standardize(site: Site, x: Node, *, axes: Axes, eps: Epsilon = 1e-5) -> Node
     variance = site.add("mean", mean, elementwise(site, "mul", centred, centred))
     deviation = site.add("sqrt", ops.Activation("sqrt"), elementwise(site, "add", variance, eps))
     return elementwise(site, "div", centred, deviation)
-
-
-@function("argmax")
-def argmax(site: Site, x: Node, *, axis: int = 1) -> Node:
-    return site.add("argmax", ops.ArgMax(axis_of(x.shape, axis)), x)
 
 
 @function("maxpool")

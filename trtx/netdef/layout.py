@@ -6,6 +6,7 @@ from trtx.errors import TrtxError
 from trtx.graph import Dim, Node, Shape, ops
 from trtx.graph.dims import fixed, show, volume
 from trtx.graph.network import MAX_RANK
+from trtx.graph.shapes import permuted
 from trtx.netdef.arguments import Amount, Axes, Count, Counts, Sizes, Tensors, function
 from trtx.netdef.draft import Site
 
@@ -67,7 +68,7 @@ def shuffle(
         swapped = site.add("shuffle", ops.Shuffle(None, apart, (0, 2, 1, *range(3, len(apart)))), x)
         return site.add("shuffle", ops.Shuffle(reshape=x.shape), swapped)
     first = _order(x.shape, first)
-    shape = _reshaped(ops.permuted(x.shape, first), to) if to else None
+    shape = _reshaped(permuted(x.shape, first), to) if to else None
     return site.add("shuffle", ops.Shuffle(first, shape, _order(shape or x.shape, second)), x)
 
 

@@ -1,6 +1,5 @@
 """A graph run in PyTorch: the CPU backend, and what engines are compared with."""
 
-from trtx.reference import selection  # noqa: F401  (it registers its primitives)
 from trtx.reference.interpreter import results, run
 
 __all__ = ["results", "run"]

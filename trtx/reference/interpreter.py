@@ -47,7 +47,8 @@ def _compute(
         values = np.require(graph.values[parameter.name], np.float32, ["C", "W"])
         return _rounded(torch.from_numpy(values).reshape(parameter.shape), node)
 
-    context = Context(graph.values, weight, dims.evaluate(node.shape, symbols), symbols, node.dtype == "int8")
+    shape = dims.evaluate(node.shape, symbols)
+    context = Context(graph.values, weight, shape, symbols, node.dtype == "int8", *node.origin[:1])
     return compute(node.op, context, *(_rounded(x, node) for x in inputs))
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trtx.errors import Place, TrtxError
 from trtx.graph import Op, Parameter, dims, ops
 from trtx.graph.yolo import YoloDecode
 from trtx.reference import yolo
@@ -20,6 +21,7 @@ class Context:
     shape: tuple[int, ...]  # of the first result
     symbols: Mapping[str, int]
     int8: bool = False
+    place: Place | None = None  # the node's YAML line
 
     def bias(self, parameter: Parameter | None) -> Tensor | None:
         return None if parameter is None else self.weight(parameter)
@@ -151,8 +153,48 @@ def _reduce(op: ops.Reduce, context: Context, x: Tensor) -> Tensor:
 
 
 @compute.register
-def _argmax(op: ops.ArgMax, context: Context, x: Tensor) -> Tensor:
-    return x.argmax(op.axis, keepdim=True).float()
+def _compare(op: ops.Compare, context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return getattr(torch, op.kind)(a, b)
+
+
+@compute.register
+def _logical(op: ops.Logical, context: Context, *inputs: Tensor) -> Tensor:
+    return getattr(torch, f"logical_{op.kind}")(*inputs)
+
+
+@compute.register
+def _where(op: ops.Where, context: Context, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(condition, a, b)
+
+
+@compute.register
+def _cast(op: ops.Cast, context: Context, x: Tensor) -> Tensor:
+    return x.to(getattr(torch, op.to))
+
+
+@compute.register
+def _top_k(op: ops.TopK, context: Context, x: Tensor) -> tuple[Tensor, Tensor]:
+    if op.k > x.shape[op.axis]:
+        raise TrtxError(
+            f"topk has {x.shape[op.axis]} values, and k is {op.k}", "lower k", place=context.place
+        )
+    # Both ways put the first of equal values first, which torch.topk does not.
+    if op.k == 1:
+        indices = (x.argmax if op.largest else x.argmin)(op.axis, keepdim=True)
+    else:
+        indices = x.argsort(dim=op.axis, descending=op.largest, stable=True).narrow(op.axis, 0, op.k)
+    return x.gather(op.axis, indices), indices.int()
+
+
+@compute.register
+def _gather(op: ops.Gather, context: Context, x: Tensor, indices: Tensor) -> Tensor:
+    if indices.min() < 0 or indices.max() >= x.shape[op.axis]:
+        raise TrtxError(
+            f"gather is given indices from {indices.min()} to {indices.max()}",
+            f"they must be from 0 to {x.shape[op.axis] - 1}; bound them with minimum and maximum",
+            place=context.place,
+        )
+    return x.take_along_dim(indices.long(), op.axis)
 
 
 @compute.register

@@ -11,11 +11,12 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from trtx.errors import Place, TrtxError
-from trtx.graph import Graph, Layer, Node, Op, Shape, make_node
+from trtx.graph import Graph, Layer, Node, Op, make_node
 from trtx.nvidia.plugins import LibraryCall
+from trtx.reference.migration import RETIRED, Migration
 from trtx.reference.plugin_calls import no_reference
 
-FORMAT = "1"
+FORMAT = "2"
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -31,7 +32,6 @@ def dumps(graph: Graph) -> bytes:
             "op": type(node.op).__name__,
             "settings": _adapter(type(node.op)).dump_python(node.op, mode="json"),
             "inputs": node.inputs,
-            "shape": _adapter(Shape).dump_python(node.shape, mode="json"),
             "origin": [(place.file, place.line) for place in node.origin[:1]],
             "block": node.block,
             "dtype": node.dtype,
@@ -51,15 +51,19 @@ def loads(data: bytes) -> Graph:
         version = metadata["trtx_cpu_engine"]
     except (ValueError, KeyError, TypeError) as error:
         raise TrtxError("the plan is not a CPU engine", "rebuild it with `trtx build`") from error
-    if version != FORMAT:
+    if version not in ("1", FORMAT):
         raise TrtxError("this CPU engine comes from a newer trtx", "upgrade trtx, or rebuild the engine")
     described = json.loads(metadata["graph"])
     kinds = {kind.__name__: kind for kind in Op.__subclasses__()}
     nodes: dict[str, Node] = {}
+    values = safetensors.numpy.load(data)
     for entry in described["nodes"]:
-        op = _adapter(kinds[entry["op"]]).validate_python(entry["settings"])
         inputs, origin = [nodes[name] for name in entry["inputs"]], tuple(Place(*x) for x in entry["origin"])
-        node = make_node(entry["name"], op, inputs, origin, entry["block"])
-        nodes[node.name] = replace(node, dtype=entry["dtype"])
+        like = Node(entry["name"], Op(), (), (), origin, entry["block"], entry["dtype"])
+        if entry["op"] in RETIRED:
+            op, inputs = Migration(like, nodes, values).replacement(entry["op"], entry["settings"], *inputs)
+        else:
+            op = _adapter(kinds[entry["op"]]).validate_python(entry["settings"])
+        nodes[like.name] = replace(make_node(like.name, op, inputs, origin, like.block), dtype=like.dtype)
     layers = {name: Layer(node) for name, node in described["layers"].items()}
-    return Graph(tuple(nodes.values()), described["outputs"], layers, safetensors.numpy.load(data))
+    return Graph(tuple(nodes.values()), described["outputs"], layers, values)

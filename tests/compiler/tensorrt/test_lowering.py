@@ -41,9 +41,9 @@ def assert_same_shapes(built, backend):
 
 def test_the_cases_cover_every_primitive():
     used = {type(node.op) for name in LINES for node in case(name).graph.nodes}
-    # The ops of INT8, of plugins and of tensorrtx's interface have tests of their own.
+    # The ops of INT8 and of plugins have tests of their own.
     ours = {kind for kind in Op.__subclasses__() if kind.__module__ in ("trtx.graph.ops", "trtx.graph.yolo")}
-    assert {kind.__name__ for kind in ours - used} == {"Quantize", "Item"}
+    assert {kind.__name__ for kind in ours - used} == {"Quantize"}
 
 
 @pytest.mark.parametrize("name", LINES)
@@ -162,6 +162,31 @@ def test_an_index_is_exact_in_fp16_and_so_is_what_reads_it(length, where, reques
     assert found["best"].tolist() == [[index] for index in indices]
     assert found["both"].tolist() == [[index, 1] for index in indices]
     assert found["far"].tolist() == [[index * 1001 + 1] for index in indices]
+
+
+def choosing():
+    """An FP16 network with outputs of every type, and choices made in both precisions."""
+    lines = ("a: relu(x)", "top as best, at: topk(a, k=2)", "picked: gather(a, at)", "mask: x >= 1.0002")
+    lines += ("y: where(a > 2, a, 0)",)
+    return written([4], *lines, outputs="best, at, picked, mask, y", precision="fp16")
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def test_an_fp16_engine_gives_outputs_of_every_type(where, request):
+    backend = Backend() if where == "cpu" else request.getfixturevalue("tensorrt")
+    found = trtx.load(engine_of(choosing(), backend)).infer(np.array([[1.0001, 3, 1.0002, 2]], np.float32))
+    assert {name: (str(x.dtype), *x.tolist()) for name, x in found.items()} == {
+        "best": ("float32", [3, 2]),
+        "at": ("int32", [1, 3]),
+        "picked": ("float32", [3, 2]),
+        "mask": ("bool", [False, True, True, True]),
+        "y": ("float32", [0, 3, 0, 0]),
+    }
+
+
+def test_the_manifest_states_each_outputs_type(rtx):
+    outputs = engine_of(choosing(), rtx).manifest.outputs
+    assert [output.dtype for output in outputs] == ["float32", "int32", "float32", "bool", "float32"]
 
 
 def test_rtx_builds_a_long_argmax_in_fp32_after_fp16_layers(rtx):

@@ -58,12 +58,13 @@ class Baseline:
     ) -> Row:
         """Compares a tensor with the node's reference result. With `trusted`, `actual` is the right one."""
         ours, read = self.values[node.name], [self.values[name] for name in node.inputs]
+        top = self.graph.by_name[node.inputs[0]] if node.op == ops.Item(1) else self.graph.argmax_behind(node)
         if node.type == "bool":
             apart = mask_difference(actual, ours)
         elif isinstance(node.op, YoloDecode):
             apart = decoded_difference(actual, ours, node.op, read, norm)
-        elif isinstance(node.op, ops.ArgMax) and actual.shape == ours.shape:
-            apart = choice_difference(actual, ours, read[0], node.op.axis, norm)
+        elif top and isinstance(top.op, ops.TopK) and actual.shape == ours.shape:
+            apart = choice_difference(actual, ours, self.values[top.inputs[0]], top.op.axis, norm)
         else:
             apart = difference(ours, actual) if trusted else difference(actual, ours, norm)
         return Row(layer, node, apart, tolerance)

@@ -143,8 +143,8 @@ def _matching(single: Model, path: Path) -> Calibration:
 
 def _observed(graph: Graph) -> list[str]:
     """Lists every tensor that could be quantised, so that other options need no new calibration."""
-    fused = ops.Scale | ops.Activation
-    read = {name for node in graph.nodes if not isinstance(node.op, fused) for name in node.inputs}
+    skipped = ops.Scale | ops.Activation | ops.Item  # two are fused, and an Item reads a later result
+    read = {name for node in graph.nodes if not isinstance(node.op, skipped) for name in node.inputs}
     maps = (node for node in graph.nodes if node.type == "float" and len(node.shape) == 4)
     return [node.name for node in maps if node.name in read]
 

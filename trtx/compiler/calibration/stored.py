@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +16,7 @@ from trtx.compiler.passes import TensorScale
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.formats.manifest import Preprocess, Record
-from trtx.graph import dims
+from trtx.graph import Graph, Node, dims, ops
 from trtx.graph.yolo import YoloDecode
 
 FORMAT = 1
@@ -46,12 +47,8 @@ class Subject(Record):
     def of(model: Model) -> Subject:
         """Identifies a model, which must have a batch of 1 so that one file serves every batch."""
         network = hashlib.sha256()
-        for node in model.graph.nodes:
-            if isinstance(node.op, YoloDecode):  # no scale depends on it
-                continue
-            # Settings at their defaults are left out, so that a new one outdates no file.
-            settings = [(f.name, v) for f in fields(node.op) if (v := getattr(node.op, f.name)) != f.default]
-            network.update(repr((node.name, type(node.op).__name__, settings, node.inputs)).encode())
+        for description, node in _described(model.graph):
+            network.update(repr(description).encode())
             for parameter in node.op.parameters:  # the netdef's own numbers are among these
                 network.update(model.graph.values[parameter.name].tobytes())
         return Subject(
@@ -69,6 +66,19 @@ class Subject(Record):
         if self.network != wanted.network:
             return "another netdef, or other params"
         return None if self.preprocess == wanted.preprocess else "other preprocessing"
+
+
+def _described(graph: Graph) -> Iterator[tuple[tuple[object, ...], Node]]:
+    """Yields what is hashed of each node. Stored files hash the three nodes of an argmax as one."""
+    argmaxes = {node.name: top for node in graph.nodes if (top := graph.argmax_behind(node))}
+    inside = {name for last, top in argmaxes.items() for name in (top.name, *graph.by_name[last].inputs)}
+    for node in graph.nodes:
+        if (top := argmaxes.get(node.name)) and isinstance(top.op, ops.TopK):
+            yield (node.name, "ArgMax", [("axis", top.op.axis)], top.inputs), node
+        elif node.name not in inside and not isinstance(node.op, YoloDecode):  # no scale depends on decoding
+            # Settings at their defaults are left out, so that a new one outdates no file.
+            settings = [(f.name, v) for f in fields(node.op) if (v := getattr(node.op, f.name)) != f.default]
+            yield (node.name, type(node.op).__name__, settings, node.inputs), node
 
 
 class Calibration(Record):

@@ -46,7 +46,7 @@ class _Decoder(Steps):
                 extras = [
                     squashed if head.direct else self.binary("mul", self.binary("sub", squashed, 0.25), np.pi)
                 ]
-                offset = self.turned(offset, extras[0])
+                offset = self.rotated(offset, extras[0])
             centre = self.binary("add", offset, self.binary("add", cells, 0.5))
         if head.keypoints:
             extras = [self.points(extras[0], cells, stride, head.keypoints)]
@@ -55,14 +55,21 @@ class _Decoder(Steps):
             ops.Concat(2),
             self.binary("mul", corners, stride),
             score,
-            self.add(ops.ArgMax(2), logits),
+            self.best_class(logits),
             *extras,
         )
         batch, anchors, columns, height, width = rows.shape
         return self.add(ops.Shuffle((0, 1, 3, 4, 2), (batch, anchors * height * width, columns)), rows)
 
+    def best_class(self, logits: Node) -> Node:
+        """Returns the index of the largest logit as a float, which is how a row holds its class."""
+        name = next(self._names)
+        best = self.rewrite.add(f"{name}#topk", ops.TopK(1, 2), logits, like=self.node)
+        index = self.rewrite.add(f"{name}#indices", ops.Item(1), best, like=self.node)
+        return self.rewrite.add(name, ops.Cast("float"), index, like=self.node)
+
     def centred(self, box: Node, cells: Node, level: int) -> tuple[Node, Node]:
-        """A coupled head's centre and half sides."""
+        """Returns a coupled head's centre and half sides."""
         offset, size = self.channels(box, 0, 2), self.channels(box, 2, 2)
         if self.head.head == "grid":
             return self.binary("add", offset, cells), self.binary("mul", self.function("exp", size), 0.5)
@@ -74,7 +81,7 @@ class _Decoder(Steps):
         return self.binary("add", offset, cells), half
 
     def from_sides(self, box: Node) -> tuple[Node, Node]:
-        """From the distances to the four sides: the centre's offset from the cell's, and the half sides."""
+        """Turns the distances to the four sides into the centre's offset and the half sides."""
         if self.head.head == "dfl":
             weights = self.add(ops.Softmax(2), self.regroup(box, 4))
             weighted = self.binary("mul", weights, self.table.reshape(1, 1, -1, 1, 1))
@@ -83,7 +90,7 @@ class _Decoder(Steps):
         near, far = self.channels(halved, 0, 2), self.channels(halved, 2, 2)
         return self.binary("sub", far, near), self.binary("add", far, near)
 
-    def turned(self, offset: Node, angle: Node) -> Node:
+    def rotated(self, offset: Node, angle: Node) -> Node:
         across = self.add(
             ops.Concat(2), self.binary("mul", self.channels(offset, 1, 1), -1.0), self.channels(offset, 0, 1)
         )
@@ -117,7 +124,7 @@ class _Decoder(Steps):
         return self.part(x, 2, start, count)
 
     def grid(self, like: Node) -> Node:
-        """Each cell's x and y: [1, 1, 2, height, width]."""
+        """Returns each cell's x and y: [1, 1, 2, height, width]."""
 
         def positions(channel: int, axis: int, size: Dim) -> Node:
             count = MAX_CELLS if isinstance(size, Symbolic) else size

@@ -1,26 +1,28 @@
-"""Which nodes run in FP16."""
+"""Chooses which nodes run in FP16."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trtx.graph import Graph, ops
+from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
 
-_EXACT_IN_HALF = 2048  # FP16 holds every whole number up to this
+# FP16 would not speed these up, and rounding their inputs would change which values they choose.
+_SELECTING = (ops.TopK, ops.Gather, ops.Where, ops.Compare, ops.Cast)
 
 
 def to_half(graph: Graph, keep_fp32: Iterable[str] = (), half_inputs: bool = False) -> Graph:
-    """FP16 for all but box decoding, indices, and the layers that match a glob in `keep_fp32`."""
+    """Sets every node to FP16, but for box decoding, indices, and the layers that `keep_fp32` matches."""
     kept = {node.name for node in graph.within(keep_fp32)}
     kept |= {node.name for node in graph.nodes if isinstance(node.op, YoloDecode)}
-    kept |= _holding_indices(graph)
+    kept |= _computed_from_integers(graph)
+    kept |= {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Item) and node.name in kept}
+    for node in graph.nodes:
+        if _reads_fp32_unrounded(node, [graph.by_name[name] for name in node.inputs], kept):
+            kept.add(node.name)
     for node in graph.inputs:
         # A first layer that is kept in FP32 must not be given rounded pixels.
         if not half_inputs or any(node.name in graph.by_name[name].inputs for name in kept):
             kept.add(node.name)
-    items = [node for node in graph.nodes if isinstance(node.op, ops.Item)]
-    kept |= {item.inputs[0] for item in items if item.name in kept}
-    kept |= {item.name for item in items if item.inputs[0] in kept}
     for node in graph.nodes:
         if node.name in kept:
             kept |= {name for name in node.inputs if isinstance(graph.by_name[name].op, ops.Constant)}
@@ -30,17 +32,20 @@ def to_half(graph: Graph, keep_fp32: Iterable[str] = (), half_inputs: bool = Fal
     )
 
 
-def _holding_indices(graph: Graph) -> set[str]:
-    """Each argmax whose index FP16 could round, and all that is computed from any argmax."""
-    indices: set[str] = set()
-    kept: set[str] = set()
+def _reads_fp32_unrounded(node: Node, sources: list[Node], kept: set[str]) -> bool:
+    """Tells whether a node takes its precision from its inputs, and one of them is FP32."""
+    if isinstance(node.op, ops.Item):
+        return sources[0].name in kept
+    return isinstance(node.op, _SELECTING) and any(
+        x.type == "float" and (x.name in kept or isinstance(x.op, ops.Input)) for x in sources
+    )
+
+
+def _computed_from_integers(graph: Graph) -> set[str]:
+    """Finds the floats cast from int32, and those computed from them. FP16 rounds integers above 2,048."""
+    found: set[str] = set()
     for node in graph.nodes:
-        if not indices.isdisjoint(node.inputs):
-            indices.add(node.name)
-            kept.add(node.name)
-        elif isinstance(node.op, ops.ArgMax):
-            indices.add(node.name)
-            length = graph.by_name[node.inputs[0]].shape[node.op.axis]
-            if not isinstance(length, int) or length > _EXACT_IN_HALF:
-                kept.add(node.name)
-    return kept
+        widened = isinstance(node.op, ops.Cast) and graph.by_name[node.inputs[0]].type == "int32"
+        if node.type == "float" and (widened or not found.isdisjoint(node.inputs)):
+            found.add(node.name)
+    return found

@@ -14,7 +14,6 @@ from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Buffer
 from trtx.graph import Graph, Node, Symbolic, dims, ops
-from trtx.graph.selection import Largest, Sign, Threshold, TopRows
 from trtx.graph.yolo import YoloDecode
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ class Interface:
         _warn_of_other_programs(config, self.buffer)
 
     def renamed(self, graph: Graph) -> Graph:
-        """The graph with its input under tensorrtx's name."""
+        """Returns the graph with its input under tensorrtx's name."""
 
         def new(name: str) -> str:
             return self.input if name == graph.inputs[0].name else name
@@ -120,33 +119,42 @@ class _Packer(Steps):
 
     def write(self) -> Node:
         rows = self.best()
-        used = self.add(Sign(), self.scores(rows))
-        fields = self.binary("mul", self.fields(rows), used)
+        used = self.compare("gt", self.part(rows, 2, 4, 1), self.settings.floor)
+        fields = self.where(used, self.fields(rows), 0)
         records = self.reshaped(self.padded(fields, self.settings.records), -1, 1)
-        count = self.add(ops.Reduce("sum", (1,), keep=True), used)
+        count = self.add(ops.Reduce("sum", (1,), keep=True), self.add(ops.Cast("float"), used))
         return self.reshaped(self.add(ops.Concat(1), count, records), -1, 1, 1)
 
     def best(self) -> Node:
-        """The best rows, those over the floor first. Of equal scores the earlier one is kept.
+        """Returns the best rows, those over the floor first. Of equal scores the earlier one is kept.
 
         One TopK finds the last score that fits. A second sorts on keys that all differ: a rank, for
         being above, at or below that score, less a fraction for the row's position.
         """
         candidates = dims.fixed(self.node.shape[1], "the number of candidates")
-        count, scores = min(candidates, self.settings.records), self.scores(self.node)
-        ranks = self.add(Sign(), scores)
+        count, scores = min(candidates, self.settings.records), self.part(self.node, 2, 4, 1)
+        over_floor = self.compare("gt", scores, self.settings.floor)
+        ranks: Node | float = 1
         if count < candidates:
-            last = self.part(self.add(Largest(count), scores), 1, count - 1, 1)
-            side = self.add(Sign(), self.binary("sub", scores, last))
-            ranks = self.binary("mul", ranks, self.binary("add", side, 2.0))
-        keys = self.binary("sub", ranks, (np.arange(candidates) / candidates)[None, :, None])
-        return self.add(TopRows(count), self.node, keys)
+            scores = self.where(over_floor, scores, 0)  # NaN must not take a place
+            last = self.part(self.add(ops.TopK(count, 1), scores), 1, count - 1, 1)
+            ranks = self.where(self.compare("eq", scores, last), 2, 1)
+            ranks = self.where(self.compare("gt", scores, last), 3, ranks)
+        positions = (np.arange(candidates) / candidates)[None, :, None]
+        keys = self.binary("sub", self.where(over_floor, ranks, 0), positions)
+        return self.add(ops.Gather(1), self.node, self.add(ops.Item(1), self.add(ops.TopK(count, 1), keys)))
 
-    def scores(self, rows: Node) -> Node:
-        return self.add(Threshold(self.settings.floor), self.part(rows, 2, 4, 1))
+    def compare(self, kind: ops.CompareKind, a: Node, b: Node | float) -> Node:
+        return self.add(ops.Compare(kind), a, self.as_tensor(b, a))
+
+    def where(self, condition: Node, a: Node | float, b: Node | float) -> Node:
+        return self.add(ops.Where(), condition, self.as_tensor(a, condition), self.as_tensor(b, condition))
+
+    def as_tensor(self, x: Node | float, beside: Node) -> Node:
+        return x if isinstance(x, Node) else self.constant(np.array(x, ndmin=len(beside.shape)))
 
     def fields(self, rows: Node) -> Node:
-        """A record up to its last field that the model has."""
+        """Returns a record up to its last field that the model has."""
         head, parts = self.head, [self.part(rows, 2, 0, 6)]
         if head.coupled or head.angle:
             near, far = self.part(rows, 2, 0, 2), self.part(rows, 2, 2, 2)
@@ -161,7 +169,7 @@ class _Packer(Steps):
         return self.add(ops.Concat(2), *parts) if len(parts) > 1 else parts[0]
 
     def points(self, rows: Node, count: int, size: int) -> Node:
-        """Each keypoint's x, y and score, or -1 thrice if it scores too little or is outside its box."""
+        """Returns each keypoint's x, y and score, or three -1 if it is faint or outside its box."""
         each = self.reshaped(self.part(rows, 2, 6, count * size), -1, count, size)
         if size == 2:
             each = self.binary("add", self.add(ops.Pad((0, 0), (0, 1)), each), np.array([0, 0, 1]))
@@ -173,12 +181,10 @@ class _Packer(Steps):
             self.binary("sub", self.part(each, 3, 2, 1), self.settings.keypoint_floor),
         )
         least = self.add(ops.Reduce("min", (3,), keep=True), margins)
-        hidden = self.binary("min", self.add(Sign(), least), 0.0)  # -1 or 0
-        shown = self.binary("mul", each, self.binary("add", hidden, 1.0))
-        return self.reshaped(self.binary("add", shown, hidden), -1, 3 * count)
+        return self.reshaped(self.where(self.compare("lt", least, 0), -1, each), -1, 3 * count)
 
     def padded(self, x: Node, rows: dims.Dim, before: int = 0, width: dims.Dim | None = None) -> Node:
-        """With zeros around it, to this many rows and columns: by default, a whole record's."""
+        """Pads with zeros to this many rows and columns, which by default are a whole record's."""
         width = width or self.buffer.width
         below, right = (dims.fixed(n, "padding") for n in (rows - x.shape[1], width - before - x.shape[2]))
         if not (before or below or right):
@@ -187,6 +193,6 @@ class _Packer(Steps):
         return self.reshaped(image, rows, width)
 
     def reshaped(self, x: Node, *sizes: dims.Dim) -> Node:
-        """The batch stays, and a -1 takes what is left."""
+        """Reshapes all but the batch. A -1 takes what is left."""
         rest = dims.volume(x.shape[1:]) // dims.volume(size for size in sizes if size != -1)
         return self.add(ops.Shuffle(reshape=(x.shape[0], *(rest if n == -1 else n for n in sizes))), x)

@@ -7,7 +7,7 @@ from functools import singledispatch
 import numpy as np
 
 from trtx.compiler.tensorrt.recipe import TYPES, Member, Output, Recipe, Tensor, Weights
-from trtx.graph import DataType, Graph, Op, Shape, Symbolic, dims, ops
+from trtx.graph import DataType, Graph, Op, Shape, Symbolic, dims, ops, shapes
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia.nvinfer import Version
 from trtx.nvidia.plugins import Format, yolo_layer
@@ -20,6 +20,7 @@ _ACTIVATIONS = {
     "hardsigmoid": ("HARD_SIGMOID", {"alpha": 1 / 6, "beta": 0.5}),
     "softplus": ("SOFTPLUS", {"alpha": 1.0, "beta": 1.0}),
 }
+_COMPARISONS = {"eq": "EQUAL", "ne": "EQUAL", "lt": "LESS", "le": "LESS", "gt": "GREATER", "ge": "GREATER"}
 _OPERATIONS = {"add": "SUM", "mul": "PROD", "mean": "AVG"}  # the rest have our names
 
 
@@ -248,9 +249,55 @@ def _reduce(op: ops.Reduce, net: Recipe, x: Tensor) -> Tensor:
 
 
 @_lower.register
-def _argmax(op: ops.ArgMax, net: Recipe, x: Tensor) -> Tensor:
-    best = net.add("topk", x, Member("TopKOperation", "MAX"), 1, _mask(op.axis))
-    return net.add_untyped("cast", Tensor(best.step, 1), TYPES[net.dtype])
+def _compare(op: ops.Compare, net: Recipe, a: Tensor, b: Tensor) -> Tensor:
+    def compared(operation: str) -> Tensor:
+        return net.add_comparison(a, b, Member("ElementWiseOperation", operation))
+
+    result = compared(_COMPARISONS[op.kind])
+    if op.kind in ("le", "ge"):  # negating the opposite comparison would make these true for NaN
+        return _binary(net, "or", result, compared("EQUAL"))
+    return _logical(ops.Logical("not"), net, result) if op.kind == "ne" else result
+
+
+@_lower.register
+def _logical(op: ops.Logical, net: Recipe, *inputs: Tensor) -> Tensor:
+    if op.kind == "not":
+        return net.add("unary", *inputs, Member("UnaryOperation", "NOT"))
+    return _binary(net, op.kind, *inputs)
+
+
+@_lower.register
+def _where(op: ops.Where, net: Recipe, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return net.add("select", condition, a, b)
+
+
+@_lower.register
+def _cast(op: ops.Cast, net: Recipe, x: Tensor) -> Tensor:
+    return net.add_untyped("cast", x, TYPES[net.dtype if op.to == "float" else op.to])
+
+
+@_lower.register
+def _top_k(op: ops.TopK, net: Recipe, x: Tensor) -> tuple[Tensor, Tensor]:
+    values = net.add("topk", x, Member("TopKOperation", "MAX" if op.largest else "MIN"), op.k, _mask(op.axis))
+    return values, Tensor(values.step, 1)
+
+
+@_lower.register
+def _gather(op: ops.Gather, net: Recipe, x: Tensor, indices: Tensor) -> Tensor:
+    def expanded(tensor: Tensor, shape: Shape) -> Tensor:
+        """Repeats the axes of 1, since a gather of elements does not broadcast."""
+        wanted = shapes.with_size(net.node.shape, op.axis, shape[op.axis])
+        steps = tuple(int(size == full) for size, full in zip(shape, wanted, strict=True))
+        if shape == wanted:
+            return tensor
+        size = with_unknowns(wanted)
+        computed = {2: net.sizes(wanted)} if -1 in size else {}
+        return net.add_untyped(
+            "slice", tensor, (0,) * len(size), tuple(map(abs, size)), steps, set_input=computed
+        )
+
+    x, indices = expanded(x, net.input_shape(0)), expanded(indices, net.input_shape(1))
+    return net.add("gather_v2", x, indices, Member("GatherMode", "ELEMENT"), axis=op.axis)
 
 
 @_lower.register
@@ -305,7 +352,7 @@ def _shuffle(op: ops.Shuffle, net: Recipe, x: Tensor, known: Shape | None = None
     attributes = {"first_transpose": op.first, "reshape_dims": None, "second_transpose": op.second}
     computed = {}
     if op.reshape is not None:
-        before = known or ops.permuted(net.input_shape(), op.first)
+        before = known or shapes.permuted(net.input_shape(), op.first)
         # 0 copies the input's size, and one -1 takes what is left.
         written = tuple(
             0 if size == -1 and op.reshape[axis : axis + 1] == before[axis : axis + 1] else size
@@ -329,5 +376,5 @@ def _yolo_decode(op: YoloDecode, net: Recipe, *maps: Tensor) -> Tensor:
         layout = Format.HALF_BLOCKED
     else:
         layout = Format.HALF_CHANNELS_LAST
-    shapes = [net.input_shape(index) for index in range(len(maps))]
-    return net.add_untyped("plugin", list(maps), yolo_layer.use(op, net.graph.values, shapes, layout))
+    sizes = [net.input_shape(index) for index in range(len(maps))]
+    return net.add_untyped("plugin", list(maps), yolo_layer.use(op, net.graph.values, sizes, layout))

@@ -77,7 +77,9 @@ class Network:
             layer.set_input(index, self[tensor])
         for name, value in step.attributes.items():
             setattr(layer, name, self.convert(value))
-        if step.pinned:
+        if step.pinned and step.node.type != "float":
+            layer.precision = self.convert(TYPES[step.pinned])  # its result keeps its own type
+        elif step.pinned:
             nvinfer.pin(layer, self.convert(TYPES[step.pinned]))
         for index in range(layer.num_outputs):
             result = self._results[Tensor(step, index)] = layer.get_output(index)

@@ -136,6 +136,14 @@ class Recipe:
             tensor.step.pinned = self.node.float_type
         return tensor
 
+    def add_comparison(self, a: Tensor, b: Tensor, operation: Member) -> Tensor:
+        """Adds a layer that gives bool, and that must not round the floats of an FP32 node."""
+        tensor = self.add_untyped("elementwise", a, b, operation)
+        floats = self.graph.by_name[self.node.inputs[0]].type == "float"
+        if floats and self.node.dtype == "float32" and self.half and not self.version.strongly_typed:
+            tensor.step.pinned = "float32"
+        return tensor
+
     def add_untyped(self, method: str, *arguments: Any, **attributes: Any) -> Tensor:
         """A layer to which precision does not apply: an input, a constant, a cast or a size."""
         name = f"{self.node.name}#{method}"
@@ -200,7 +208,7 @@ class Recipe:
             if isinstance(given, Symbolic) and given.terms[0][0] == names
         )
         whole = self.add_untyped("shape", self.tensors[source.name])
-        if not self.version.eight:  # later versions give int64
+        if self.version.int64_shapes:
             whole = self.add_untyped("cast", whole, TYPES["int32"])
         one = self.add_untyped("slice", whole, (axis,), (1,), (1,))
         divide = Member("ElementWiseOperation", "FLOOR_DIV")

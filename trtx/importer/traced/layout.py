@@ -8,7 +8,7 @@ import torch
 
 from trtx.graph import Shape, Symbolic
 from trtx.graph.dims import evaluate, fixed
-from trtx.graph.ops import with_size
+from trtx.graph.shapes import with_size
 from trtx.importer.traced.steps import TRANSLATIONS, Constant, Recorder, UnsupportedError, Value, translates
 
 MAX_REFLECTED = 16  # rows or columns, each of which is a slice
