@@ -147,10 +147,10 @@ def _build(arguments: argparse.Namespace) -> int:
 
 
 def _installed_major() -> int:
-    if not nvinfer.installed() or nvinfer.version().rtx:
+    if not nvinfer.installed() or not nvinfer.version().plugins:
         cause = f"{nvinfer.version()} has no plugins" if nvinfer.installed() else "TensorRT is not installed"
         raise TrtxError(cause, "name the TensorRT that will load the library: --tensorrt 8, 10 or 11")
-    return nvinfer.version().major
+    return nvinfer.version().plugin_abi
 
 
 def _architecture(arguments: argparse.Namespace) -> str:

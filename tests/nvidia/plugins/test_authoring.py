@@ -6,6 +6,7 @@ import math
 import re
 import shutil
 import subprocess
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +20,8 @@ from trtx.graph import BATCH, dims
 from trtx.nvidia import plugins
 from trtx.nvidia.plugins import Format, records
 from trtx.nvidia.plugins.definition import POSITIONS
-from trtx.nvidia.plugins.launch import Operand, launch
+from trtx.nvidia.plugins.launch import Launcher, Operand
+from trtx.nvidia.plugins.spec import LayerSpec
 
 EMPTY = "TRTX_KERNEL {}"
 H, W = dims.symbol("height"), dims.symbol("width")
@@ -54,7 +56,11 @@ def test_kernels_equal_their_references_when_compiled_for_the_cpu(name, folder):
         ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", "host.so"], input=source.encode(), check=True
     )
     run = ctypes.CDLL(str(folder / "host.so")).run
-    host = SimpleNamespace(kernel=lambda *_: None, launch=lambda _, grid, n, call, __: run(call, grid[0], n))
+    host = SimpleNamespace(
+        kernel=lambda *_: None,
+        launch=lambda _, grid, n, call, *__: run(call, grid[0], n),
+        outside_capture=nullcontext,
+    )
     random, shapes = np.random.default_rng(0), [(2, 3, 19, 23)] * len(plugin.inputs)
     inputs = [random.integers(-4, 5, shape).astype(np.float32) / 4 for shape in shapes]
     operands = [Operand(x.ctypes.data, x.shape) for x in inputs]
@@ -65,7 +71,8 @@ def test_kernels_equal_their_references_when_compiled_for_the_cpu(name, folder):
         shape = plugin.shape(shapes, settings)
         fields = plugin.fields(shapes, settings, Format.FLOAT) if given else {}
         memory = np.full(math.prod(shape) + 256, 99, np.float32)
-        launch(host, plugin.definition, fields, operands, Operand(memory.ctypes.data, shape), None)
+        launch = Launcher(host, plugin.definition, LayerSpec.from_fields(fields), fields)
+        launch(operands, [Operand(memory.ctypes.data, shape)], None)
         expected = plugin.compute(inputs, settings, shape)
         assert np.ptp(expected) > 0
         np.testing.assert_allclose(memory[:-256].reshape(shape), expected, atol=1e-5)

@@ -112,7 +112,8 @@ def _ensure(definition: Definition, architecture: str, kind: Kind) -> None:
         if key in _registered:
             return
         if kind == "cpp":
-            owner: Any = ctypes.CDLL(str(compiler.library_to_load(definition, found.major, architecture)))
+            path = compiler.library_to_load(definition, found.plugin_abi, architecture)
+            owner: Any = ctypes.CDLL(str(path))
         elif found.python_plugins:
             from trtx.nvidia.plugins.python_plugin import Creator
 
