@@ -42,7 +42,7 @@ def assert_same_shapes(built, backend):
 def test_the_cases_cover_every_primitive():
     used = {type(node.op) for name in LINES for node in case(name).graph.nodes}
     # The ops of INT8 and of plugins have tests of their own.
-    ours = {kind for kind in Op.__subclasses__() if kind.__module__ in ("trtx.graph.ops", "trtx.graph.yolo")}
+    ours = {kind for kind in Op.__subclasses__() if kind.__module__.startswith("trtx.graph.")}
     assert {kind.__name__ for kind in ours - used} == {"Quantize"}
 
 
