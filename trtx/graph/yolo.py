@@ -27,7 +27,7 @@ class YoloDecode(Op):
     """Head maps to [batch, candidates, 6 + extras].
 
     A row is x1, y1, x2, y2 in the network's pixels, the best score, its class, and then mask coefficients,
-    keypoints, or the angle by which the box is turned about its centre. Candidates run level by level, then
+    keypoints, or the angle by which the box is rotated about its centre. Candidates run level by level, then
     anchor by anchor, then row by row. None is dropped, so the threshold is free to change at run time.
 
     `anchor` (YOLOv5) and `grid` (YOLOX) heads have one map a level, with (x, y, w, h, objectness, classes,
@@ -60,10 +60,6 @@ class YoloDecode(Op):
     @property
     def extras(self) -> int:
         return self.masks + (self.keypoints[0] * self.keypoints[1] if self.keypoints else 0) + self.angle
-
-    @property
-    def task(self) -> Literal["detect", "segment", "pose", "obb"]:
-        return "segment" if self.masks else "pose" if self.keypoints else "obb" if self.angle else "detect"
 
     def sections(self, level: int) -> tuple[Section, Section, Section]:
         """Where a level's box (with its objectness), classes and extras are."""

@@ -31,10 +31,10 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _whole(value: Any, least: int = -MAX_SETTING) -> int | None:
+def _whole(value: Any, minimum: int = -MAX_SETTING) -> int | None:
     if is_number(value) and abs(value) > MAX_SETTING:
         raise TrtxError(f"{value:,} passes the limit of {MAX_SETTING:,} for a size or a count", "check it")
-    return int(value) if is_number(value) and value == int(value) and value >= least else None
+    return int(value) if is_number(value) and value == int(value) and value >= minimum else None
 
 
 def _size(value: Any) -> Dim | None:

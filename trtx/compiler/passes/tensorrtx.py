@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtx import tasks
 from trtx.compiler.config import Config, Tensorrtx
 from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.errors import TrtxError
@@ -46,7 +47,8 @@ class Interface:
         if len(graph.outputs) != 1 + bool(head.masks):
             raise TrtxError("tensorrtx's programs read only the boxes and the masks' prototypes", drop)
         settings = config.settings.tensorrtx
-        if head.head == "distances" and head.task in ("detect", "obb"):  # all that it has YOLO26 programs for
+        # tensorrtx has no YOLO26 programs for masks or keypoints.
+        if head.head == "distances" and not (head.masks or head.keypoints):
             settings = _for_yolo26(graph, config)
         self.head, self.settings = head, settings
         self.buffer = Buffer(
@@ -164,7 +166,7 @@ class _Packer(Steps):
             extras = (
                 self.points(rows, *head.keypoints) if head.keypoints else self.part(rows, 2, 6, head.extras)
             )
-            gap = self.buffer.columns(head.task).start - 6
+            gap = self.buffer.columns(tasks.of_decoder(head)).start - 6
             parts.append(self.padded(extras, rows.shape[1], before=gap, width=gap + extras.shape[2]))
         return self.add(ops.Concat(2), *parts) if len(parts) > 1 else parts[0]
 

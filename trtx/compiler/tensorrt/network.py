@@ -15,7 +15,7 @@ from trtx.graph import dims
 from trtx.nvidia import nvinfer
 from trtx.nvidia.nvinfer import trt
 from trtx.nvidia.plugins import Library, Use
-from trtx.nvidia.plugins.fields import field_collection, warn_of_strangers
+from trtx.nvidia.plugins.fields import field_collection, warn_of_unknown_fields
 
 
 class Network:
@@ -88,7 +88,7 @@ class Network:
     def _add_plugin(self, inputs: list[trt.ITensor], use: Use) -> Any:
         creator = nvinfer.plugin_creator(use.definition.name, self._plugin_versions[use.definition.name])
         if isinstance(use.definition, Library):
-            warn_of_strangers(creator, use.fields)
+            warn_of_unknown_fields(creator, use.fields)
         fields, arrays = field_collection(use.fields)
         layer, plugin = nvinfer.add_plugin(self.definition, creator, inputs, fields)
         self._kept += [fields, arrays, plugin]

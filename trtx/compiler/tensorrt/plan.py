@@ -34,7 +34,7 @@ def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None =
     network = Network(builder, recipe, settings.plugin_versions)
     config = builder.create_builder_config()
     nvinfer.configure(
-        config, fp16=recipe.half, int8=recipe.integers, pinned=any(step.pinned for step in recipe.steps)
+        config, fp16=recipe.half, int8=recipe.int8, pinned=any(step.pinned for step in recipe.steps)
     )
     dynamic = [
         node for node in recipe.graph.inputs if any(isinstance(size, dims.Symbolic) for size in node.shape)

@@ -93,7 +93,7 @@ class Recipe:
         self.channels_last = channels_last  # whether FP16 may enter the engine and the plugin as HWC8
         self.pin_half = pin_half
         self.half = any(node.float_type == "float16" for node in graph.nodes)
-        self.integers = any(node.dtype == "int8" for node in graph.nodes)
+        self.int8 = any(node.dtype == "int8" for node in graph.nodes)
         self._after_int8: set[str] = set()  # up to the next FP16 convolution
         for node in graph.nodes:
             if node.dtype == "int8" or (

@@ -41,9 +41,6 @@ def warn_of_unknown_fields(creator: Any, arrays: Mapping[str, np.ndarray]) -> No
             log.warning("%s lists %s as %s, not %s", creator.name, name, listed[name].name, array.dtype)
 
 
-warn_of_strangers = warn_of_unknown_fields
-
-
 def field_values(field: trt.PluginField) -> np.ndarray:
     """Returns a copy of a field's values."""
     values = np.array(field.data)
