@@ -184,6 +184,14 @@ def test_an_fp16_engine_gives_outputs_of_every_type(where, request):
     }
 
 
+def test_the_fp16_flag_rounds_neither_a_comparison_of_fp32_values_nor_its_threshold():
+    backend = Backend(nvinfer.Version(False, "8.6.0"))
+    either = builder.lower(optimise(choosing(), backend), backend.version).tensors["mask"].step
+    greater, equal = (tensor.step for tensor in either.arguments[:2])
+    threshold = greater.arguments[1].step
+    assert [step.pinned for step in (threshold, greater, equal, either)] == ["float32"] * 3 + [None]
+
+
 def test_the_manifest_states_each_outputs_type(rtx):
     outputs = engine_of(choosing(), rtx).manifest.outputs
     assert [output.dtype for output in outputs] == ["float32", "int32", "float32", "bool", "float32"]

@@ -94,7 +94,11 @@ def _constant(op: ops.Constant, net: Recipe) -> Tensor:
     if op.type == "int32":
         integers = Weights(op.value.name, net.graph.values[op.value.name], "int32")
         return net.add_untyped("constant", op.value.shape, integers)
-    return net.constant(op.value, len(op.value.shape))
+    constant = net.constant(op.value, len(op.value.shape))
+    choosing = (node for node in net.graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
+    if any(net.node.name in node.inputs for node in choosing):  # a threshold must not be rounded
+        net.hold_in_fp32(constant)
+    return constant
 
 
 @_lower.register

@@ -139,10 +139,14 @@ class Recipe:
     def add_comparison(self, a: Tensor, b: Tensor, operation: Member) -> Tensor:
         """Adds a layer that gives bool, and that must not round the floats of an FP32 node."""
         tensor = self.add_untyped("elementwise", a, b, operation)
-        floats = self.graph.by_name[self.node.inputs[0]].type == "float"
-        if floats and self.node.dtype == "float32" and self.half and not self.version.strongly_typed:
-            tensor.step.pinned = "float32"
+        if self.graph.by_name[self.node.inputs[0]].type == "float":
+            self.hold_in_fp32(tensor)
         return tensor
+
+    def hold_in_fp32(self, tensor: Tensor) -> None:
+        """Pins a layer of an FP32 node, where the FP16 flag would leave its precision open."""
+        if self.node.dtype == "float32" and self.half and not self.version.strongly_typed:
+            tensor.step.pinned = "float32"
 
     def add_untyped(self, method: str, *arguments: Any, **attributes: Any) -> Tensor:
         """A layer to which precision does not apply: an input, a constant, a cast or a size."""
