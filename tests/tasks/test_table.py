@@ -76,7 +76,7 @@ def test_an_unknown_task_is_refused_with_the_known_ones(toy):
 
 
 def test_a_task_refuses_an_output_of_another_type(toy):
-    Path("net.yaml").write_text(NETDEF.replace("relu(x)", 'cast(x, "int32")'))
+    Path("net.yaml").write_text(NETDEF.replace("relu(x)", "cast(x, to=int32)"))
     with pytest.raises(TrtxError, match="needs y to be float, not int32"):
         trtx.build("toy.yaml", backend="cpu")
 
