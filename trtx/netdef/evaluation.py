@@ -21,13 +21,12 @@ MAX_STEPS = 200_000
 MAX_NESTING = 100  # expressions within expressions, through every block on the way
 MAX_REPEATS = 1_000
 
-_WORDS = {
+_WORDS: dict[str, object] = {
     "true": True,
     "false": False,
     "none": None,
     "null": None,
-    **{word: word for word in ("nearest", "bilinear", "anchor", "grid", "dfl", "distances")},
-    **{word: word for word in ANY},
+    **{word: word for word in ("nearest", "bilinear", "anchor", "grid", "dfl", "distances", *ANY)},
 }
 _CONTAINERS = ("seq", "repeat", "chain", "each")
 _ELEMENTWISE: dict[type, ops.ElementwiseKind] = {
