@@ -34,7 +34,7 @@ def test_only_nvinfer_tests_which_tensorrt_it_is(nodes):
 
 def test_the_central_nouns_each_name_one_class(nodes):
     counts = Counter(node.name for _, node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name in ("Tensor", "Layer") if counts[name] > 1] == []
+    assert [name for name in ("Tensor", "Plugin", "Layer") if counts[name] > 1] == []
 
 
 def anchors(page):

@@ -13,7 +13,7 @@ from tests import models, networks
 from tests.networks import for_tensorrt, png
 from trtx import TrtxError
 from trtx.cli import main
-from trtx.formats.manifest import Plugin, read_engine
+from trtx.formats.manifest import PluginInfo, read_engine
 from trtx.nvidia.nvinfer import trt
 from trtx.serve.triton import pbtxt, stages
 from trtx.serve.triton import repository as triton
@@ -117,7 +117,7 @@ def test_what_triton_cannot_load_is_refused_with_every_remedy(tmp_path):
     with pytest.raises(TrtxError, match=r"(?s)CPU engine.*--backend tensorrt"):
         triton.export(built, tmp_path / "models")
     padded = built.manifest.inputs[0].model_copy(update={"channels_last": True})
-    python = Plugin(name="YoloLayer_TRT", version="trtx-1", kind="python")
+    python = PluginInfo(name="YoloLayer_TRT", version="trtx-1", kind="python")
     with pytest.raises(
         TrtxError,
         match=r"(?s)Python plugin.*HWC8.*with --decode layers --set tuning.channels_last=false --batch",

@@ -73,7 +73,7 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
     graph = graph.pruned()
     settings = bound.config.settings
     channels_last = set()
-    used: tuple[manifest.Plugin, ...] = ()
+    used: tuple[manifest.PluginInfo, ...] = ()
     results = {name: graph.by_name[node] for name, node in graph.outputs.items()}
     types: dict[str, DataType] = {
         name: "float32" if node.type == "float" else node.data_type for name, node in results.items()
@@ -124,7 +124,9 @@ def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
     return replace(engine, manifest=engine.manifest.model_copy(update=layout))
 
 
-def _builder_settings(bound: Model, backend: Backend, used: Sequence[manifest.Plugin]) -> builder.Settings:
+def _builder_settings(
+    bound: Model, backend: Backend, used: Sequence[manifest.PluginInfo]
+) -> builder.Settings:
     versions = {plugin.name: plugins.registered_version(plugin.version, plugin.kind) for plugin in used}
     return replace(builder_options(bound.config, backend), profiles=bound.profiles, plugin_versions=versions)
 
@@ -145,7 +147,9 @@ def builder_options(loaded: config.Config, backend: Backend) -> builder.Settings
     )
 
 
-def _register_plugins(recipe: builder.Recipe, bound: Model, backend: Backend) -> tuple[manifest.Plugin, ...]:
+def _register_plugins(
+    recipe: builder.Recipe, bound: Model, backend: Backend
+) -> tuple[manifest.PluginInfo, ...]:
     used = []
     for definition in recipe.plugins:
         try:

@@ -136,7 +136,7 @@ class Kernel(Record):
     fields: tuple[KernelField, ...]
 
 
-class Plugin(Record):
+class PluginInfo(Record):
     """With neither a kernel nor a library, it is part of trtx."""
 
     name: str
@@ -194,7 +194,7 @@ class Manifest(Record):
     outputs: tuple[TensorInfo, ...]
     profiles: tuple[dict[str, Range], ...]
     size_step: int = Field(default=1, ge=1)  # what a height or width chosen at run time must be a multiple of
-    plugins: tuple[Plugin, ...] = ()
+    plugins: tuple[PluginInfo, ...] = ()
     tensorrtx: Buffer | None = None  # what the first output is, with `layout: tensorrtx`
     task: TaskName | None = None
     classes: int | None = None  # how many

@@ -130,7 +130,7 @@ def load_and_run():
         inputs=(manifest.TensorInfo(name="x", shape=(-1, 3), dtype="float32"),),
         outputs=(manifest.TensorInfo(name="y", shape=(-1, 3), dtype="float32"),),
         profiles=tuple({"x": size} for size in sizes),
-        plugins=(manifest.Plugin(name=definition.name, version=definition.version, kind="python"),),
+        plugins=(manifest.PluginInfo(name=definition.name, version=definition.version, kind="python"),),
     )
     driver = SimpleNamespace(architecture="sm_90", current=nullcontext, allocate=lambda n: Memory(256, n))
     plan, stream = Plan(manifest.Engine(b"plan", described), driver), Stream(1, None)

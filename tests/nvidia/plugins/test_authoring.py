@@ -141,10 +141,10 @@ def test_an_edit_to_the_kernel_or_its_fields_is_another_version(folder):
 def test_the_manifest_holds_the_whole_plugin(name, folder):
     definition = only(name).definition
     written = plugins.record(definition, "cpp").model_dump_json()
-    found = records.recorded(manifest.Plugin.model_validate_json(written), None)
+    found = records.recorded(manifest.PluginInfo.model_validate_json(written), None)
     assert found.library_source == definition.library_source
     with pytest.raises(TrtxError, match="changed in the manifest"):
-        records.recorded(manifest.Plugin.model_validate_json(written.replace("i >=", "i >")), None)
+        records.recorded(manifest.PluginInfo.model_validate_json(written.replace("i >=", "i >")), None)
 
 
 def followed(program, inputs):

@@ -56,7 +56,9 @@ def give_fields(model: Onnx, profiles: Profiles) -> None:
         node.attribute.extend(helper.make_attribute(name, values) for name, values in fields.items())
 
 
-def offer(model: Onnx, config: Config, architecture: str, stack: ExitStack) -> tuple[manifest.Plugin, ...]:
+def offer(
+    model: Onnx, config: Config, architecture: str, stack: ExitStack
+) -> tuple[manifest.PluginInfo, ...]:
     """Lets the parser find the plugins, until `stack` closes."""
     used = [
         stack.enter_context(plugins.offered(plugin.definition, architecture, config.settings.plugin))

@@ -14,8 +14,8 @@ Kind = Literal["cpp", "python"]
 _REBUILD = "rebuild the engine with `trtx build`"
 
 
-def record(provider: Definition | Library, kind: Kind) -> manifest.Plugin:
-    plain = manifest.Plugin(name=provider.name, version=provider.version, kind=kind)
+def record(provider: Definition | Library, kind: Kind) -> manifest.PluginInfo:
+    plain = manifest.PluginInfo(name=provider.name, version=provider.version, kind=kind)
     if isinstance(provider, Library):
         return plain.model_copy(update={"library": provider.path})
     if provider == find_built_in(provider.name):
@@ -25,7 +25,7 @@ def record(provider: Definition | Library, kind: Kind) -> manifest.Plugin:
     return plain.model_copy(update={"kernel": kernel})
 
 
-def recorded(plugin: manifest.Plugin, engine: Path | None) -> Definition | Library:
+def recorded(plugin: manifest.PluginInfo, engine: Path | None) -> Definition | Library:
     """Returns what `record` was given. An existing library is looked for beside the engine first."""
     if plugin.library is not None:
         built_with = Path(plugin.library)

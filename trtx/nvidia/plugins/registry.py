@@ -58,7 +58,7 @@ def register(
     return kind
 
 
-def recall(plugin: manifest.Plugin, architecture: str, engine: Path | None) -> None:
+def recall(plugin: manifest.PluginInfo, architecture: str, engine: Path | None) -> None:
     """Registers a plugin that an engine was built with."""
     provider = recorded(plugin, engine)
     if isinstance(provider, Library):
@@ -75,7 +75,7 @@ def recall(plugin: manifest.Plugin, architecture: str, engine: Path | None) -> N
 @contextmanager
 def offered(
     definition: Definition, architecture: str, kind: Kind | Literal["auto"] = "auto", version: str = "1"
-) -> Iterator[manifest.Plugin]:
+) -> Iterator[manifest.PluginInfo]:
     """Registers the plugin, and for now lets the ONNX parser find it under the version that a model names."""
     kind = register(definition, architecture, kind)
     own = registered_version(definition.version, kind)
