@@ -18,8 +18,8 @@ from trtx.formats import files
 from trtx.formats.manifest import read_engine
 from trtx.nvidia import cuda
 from trtx.nvidia.cuda import Graph, Stream
-from trtx.runtime.gpu import layout
-from trtx.runtime.gpu.plan import Context, Plan
+from trtx.nvidia.engines import layout
+from trtx.nvidia.engines.plan import Context, Plan
 
 RUNS = 500
 FRAMES = ((640, 480), (1920, 1080))

@@ -8,8 +8,8 @@ from tests import models
 from trtx import TrtxError
 from trtx.formats import files
 from trtx.formats.manifest import Target, read_engine
+from trtx.nvidia.engines.plan import check_target
 from trtx.nvidia.nvinfer import Version
-from trtx.runtime.gpu.plan import check_target
 
 
 @pytest.fixture

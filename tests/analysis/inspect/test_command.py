@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tests.primitives import written
 from trtx import weights
-from trtx.analysis.inspect import drawing, of_engine, optimised, text, timing
+from trtx.analysis.inspect import drawing, of_engine, text, timing
 from trtx.analysis.inspect.engines import Profile
 from trtx.cli import main
 from trtx.compiler import config, model
@@ -19,6 +19,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
 from trtx.nvidia import cuda
+from trtx.nvidia.engines import optimised
 
 
 @pytest.fixture
@@ -122,7 +123,7 @@ def test_fusions_are_printed_and_drawn(rtx, tmp_path):
     report = of_engine(small(rtx))
     blocks = {layer.name: layer.block for layer in report.manifest.layers}
     run = [("a.conv + a.bn + a.act", 0.25), ("b.conv + c", 0.5), ("__myl_Cast", 0.25)]
-    layers = timing.timed(optimised.parse('{"Layers": []}', blocks), [run], blocks)
+    layers = optimised.timed(optimised.parse('{"Layers": []}', blocks), [run], blocks)
     profile = Profile("paper", 1, {}, 1.0, timing.by_block(layers, ["x", "a", "b", "c"]))
     report = replace(report, optimised=layers, profile=profile)
     shown = "\n".join(text.engine_text(report))

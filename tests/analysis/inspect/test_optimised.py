@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from trtx.analysis.inspect.optimised import describe, parse
-from trtx.analysis.inspect.timing import UNATTRIBUTED, by_block, timed
+from trtx.analysis.inspect.timing import UNATTRIBUTED, by_block
 from trtx.errors import TrtxError
+from trtx.nvidia.engines.optimised import describe, parse, timed
 
 BLOCKS = {
     "0": "0",

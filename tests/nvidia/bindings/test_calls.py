@@ -22,9 +22,9 @@ from trtx.formats import catalog, manifest
 from trtx.graph import BATCH
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.cuda import Memory, Stream
+from trtx.nvidia.engines import profiling
+from trtx.nvidia.engines.plan import Context, Plan
 from trtx.nvidia.nvinfer import trt
-from trtx.runtime.gpu import profiling
-from trtx.runtime.gpu.plan import Context, Plan
 
 PROFILE = ({"batch": 1}, {"batch": 2}, {"batch": 4})
 

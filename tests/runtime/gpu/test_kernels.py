@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from trtx.formats.manifest import Postprocess, Preprocess, TensorInfo
-from trtx.runtime.gpu import kernels, layout
+from trtx.nvidia.engines import layout
+from trtx.runtime.gpu import kernels
 from trtx.runtime.gpu.staging import Staging, sampled_rows
 from trtx.tasks import masks
 from trtx.tasks.image.frames import DeviceFrame

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtx.analysis.inspect import optimised, timing
-from trtx.analysis.inspect.optimised import Optimised
+from trtx.analysis.inspect import timing
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine, Manifest
 from trtx.nvidia import cuda, nvinfer
-from trtx.runtime.gpu import profiling
-from trtx.runtime.gpu.plan import Plan
+from trtx.nvidia.engines import optimised, profiling
+from trtx.nvidia.engines.optimised import Optimised
+from trtx.nvidia.engines.plan import Plan
 
 GPU_RUNS = 50
 CPU_RUNS = 5
@@ -72,7 +72,7 @@ def of_engine(
     report = EngineReport(manifest, len(engine.plan), layers, notes=tuple(notes))
     if not profile:
         return report
-    layers = timing.timed(layers, runs, blocks)
+    layers = optimised.timed(layers, runs, blocks)
     rows = timing.by_block(layers, list(dict.fromkeys(blocks.values())))
     shapes = {name: array.shape for name, array in inputs.items()}
     measured = Profile(where, len(runs), shapes, sum(row.milliseconds for row in rows), rows)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import statistics
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from trtx.analysis.inspect.optimised import Optimised, describe
 from trtx.graph import Graph
-from trtx.runtime.gpu.profiling import Run
+from trtx.nvidia.engines.optimised import Optimised, Run
 
 UNATTRIBUTED = "(unattributed)"
 
@@ -23,19 +21,6 @@ class BlockTime:
     blocks: tuple[str, ...]  # several where one kernel serves them all, since its time cannot be parted
     layers: int
     milliseconds: float
-
-
-def timed(layers: Sequence[Optimised], runs: Iterable[Run], blocks: Mapping[str, str]) -> list[Optimised]:
-    """Returns the layers with their median times, then any that only the profiler names."""
-    samples: dict[tuple[str, int], list[float]] = defaultdict(list)
-    for run in runs:
-        for key, (_, milliseconds) in zip(_numbered(name for name, _ in run), run, strict=True):
-            samples[key].append(milliseconds)
-    known = dict(zip(_numbered(layer.name for layer in layers), layers, strict=True))
-    for key, values in samples.items():
-        layer = known.get(key) or describe({"Name": key[0]}, blocks)
-        known[key] = replace(layer, milliseconds=statistics.median(values))
-    return list(known.values())
 
 
 def by_block(layers: Iterable[Optimised], order: Sequence[str]) -> list[BlockTime]:
@@ -60,11 +45,3 @@ def reference_runs(graph: Graph, inputs: Mapping[str, np.ndarray], runs: int) ->
             started = time.perf_counter()
 
     return [list(once()) for _ in range(runs + 1)][1:]
-
-
-def _numbered(names: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """Numbers repeated names, since TensorRT gives one name to each copy of a tensor, for instance."""
-    seen: Counter[str] = Counter()
-    for name in names:
-        seen[name] += 1
-        yield name, seen[name]

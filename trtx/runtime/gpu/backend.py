@@ -10,9 +10,9 @@ import numpy as np
 from trtx.formats.manifest import Engine
 from trtx.nvidia import nvinfer
 from trtx.nvidia.cuda import Driver, Stream
-from trtx.runtime.gpu import layout
+from trtx.nvidia.engines import layout
+from trtx.nvidia.engines.plan import Context, Plan
 from trtx.runtime.gpu.lane import GpuLane
-from trtx.runtime.gpu.plan import Context, Plan
 from trtx.tasks.image.frames import DeviceFrame, Frame
 
 

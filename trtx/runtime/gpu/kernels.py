@@ -4,7 +4,7 @@ import struct
 
 from trtx.formats.manifest import Preprocess, TensorInfo
 from trtx.nvidia.cuda import Driver, Stream
-from trtx.runtime.gpu import layout
+from trtx.nvidia.engines import layout
 from trtx.tasks.image.preprocess import statistics
 from trtx.tasks.kernels import BLOCK, source
 

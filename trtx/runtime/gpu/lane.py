@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from trtx.formats.manifest import Postprocess
+from trtx.nvidia.engines.plan import Plan
 from trtx.runtime.gpu.pipeline import Pipeline, Slot
-from trtx.runtime.gpu.plan import Plan
 from trtx.runtime.gpu.staging import Staging
 from trtx.runtime.sizing import Sizing
 from trtx.tasks.image.frames import Frame

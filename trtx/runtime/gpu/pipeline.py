@@ -10,8 +10,8 @@ import numpy as np
 from trtx import tasks
 from trtx.formats.manifest import Postprocess
 from trtx.nvidia.cuda import Graph, Memory, Stream
+from trtx.nvidia.engines.plan import Context, Plan
 from trtx.runtime.gpu.kernels import Letterbox
-from trtx.runtime.gpu.plan import Context, Plan
 from trtx.tasks.base import DeviceOutput
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.postprocess import extra_outputs, interpret, with_extra_outputs

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtx.formats.manifest import Manifest
-from trtx.runtime.gpu import layout
+from trtx.nvidia.engines import layout
 from trtx.tasks.image.frames import decode_image
 from trtx.tasks.image.placement import Placement, place
 from trtx.tasks.image.preprocess import to_tensor

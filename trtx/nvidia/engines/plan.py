@@ -12,8 +12,8 @@ from trtx.formats.manifest import Engine, Target
 from trtx.nvidia import nvinfer, plugins
 from trtx.nvidia.cuda import Driver, Memory, Stream
 from trtx.nvidia.cuda.interrupts import interruptible
+from trtx.nvidia.engines import layout
 from trtx.nvidia.nvinfer import trt
-from trtx.runtime.gpu import layout
 
 _REBUILD = "rebuild it on this machine with `trtx build`"
 

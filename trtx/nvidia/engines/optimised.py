@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trtx.errors import TrtxError
+
+Run = list[tuple[str, float]]  # each layer's name and milliseconds, in the order they ran
 
 # Layers that TensorRT adds to move data for another, whose name they bear.
 _ADDED = re.compile(
@@ -72,3 +76,24 @@ def _precision(tensors: Iterable[Mapping[str, Any]]) -> str:
     """Reads the tensors' types from words such as `Row major linear FP16 format` or `Half`."""
     text = " ".join(str(tensor.get("Format/Datatype") or tensor.get("Datatype")) for tensor in tensors)
     return ",".join(dict.fromkeys(_SPELLINGS.get(word, word) for word in _PRECISION.findall(text.lower())))
+
+
+def timed(layers: Sequence[Optimised], runs: Iterable[Run], blocks: Mapping[str, str]) -> list[Optimised]:
+    """Returns the layers with their median times, then any that only the profiler names."""
+    samples: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for run in runs:
+        for key, (_, milliseconds) in zip(_numbered(name for name, _ in run), run, strict=True):
+            samples[key].append(milliseconds)
+    known = dict(zip(_numbered(layer.name for layer in layers), layers, strict=True))
+    for key, values in samples.items():
+        layer = known.get(key) or describe({"Name": key[0]}, blocks)
+        known[key] = replace(layer, milliseconds=statistics.median(values))
+    return list(known.values())
+
+
+def _numbered(names: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Numbers repeated names, since TensorRT gives one name to each copy of a tensor, for instance."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield name, seen[name]

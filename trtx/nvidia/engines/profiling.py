@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtx.nvidia import nvinfer
+from trtx.nvidia.engines import layout
+from trtx.nvidia.engines.optimised import Run
+from trtx.nvidia.engines.plan import Context, Plan
 from trtx.nvidia.nvinfer import trt
-from trtx.runtime.gpu import layout
-from trtx.runtime.gpu.plan import Context, Plan
 
-Run = list[tuple[str, float]]  # each layer's name and milliseconds, in the order they ran
 WARM_UP = 20  # runs; the first ones load kernels and raise the GPU's clock
 
 
