@@ -23,9 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="blocks for classes that trtx does not know",
     )
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="run the checkpoint's code, from the working folder, to trace classes that trtx does not know",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     use = [files.locate(name, Path()) for name in arguments.use]
-    print(import_checkpoint(arguments.checkpoint, files.locate(arguments.output, Path()), use))
+    folder = files.locate(arguments.output, Path())
+    print(import_checkpoint(arguments.checkpoint, folder, use, arguments.trust))
     return 0

@@ -40,10 +40,19 @@ CBR(x, *, c, k=1, s=1, p=none, d=1, g=1, act=relu):   # each batch norm was fuse
   act: act()"""
 
 
-def import_checkpoint(checkpoint: str | Path, folder: Path, use: Iterable[Path] = ()) -> Path:
-    """Write the three files in `folder`, and return the config. `use` holds blocks for unknown classes."""
+def import_checkpoint(
+    checkpoint: str | Path, folder: Path, use: Iterable[Path] = (), trust: bool = False
+) -> Path:
+    """Write the three files in `folder`, and return the config.
+
+    `use` holds blocks for unknown classes. `trust` lets the checkpoint's code run.
+    """
     wirings = Wirings(use)
     loaded = open_checkpoint(checkpoint)
+    if trust:
+        from trtx.weights.trusted import load_module  # it needs torch
+
+        load_module(loaded)
     with damage_reported(loaded.path), np.errstate(over="ignore"):
         try:
             renamed = _with_remaining_head(loaded)
