@@ -1,6 +1,6 @@
 """Build TensorRT engines layer by layer, and run them.
 
-    engine = trtx.build("yolov5s", "weights/yolov5s.engine")
+    engine = trtx.build("best.pt", "best.engine")
     detections = trtx.load(engine)("bus.jpg")
 
 These names are the public API. Each is imported on first use, so that running an engine loads neither
@@ -14,7 +14,7 @@ from trtx.errors import TrtxError
 
 if TYPE_CHECKING:
     from trtx.analysis.probe import compare
-    from trtx.compiler.building import build
+    from trtx.frontend.building import build
     from trtx.importer.traced import from_module
     from trtx.netdef.compose import Network
     from trtx.nvidia.plugins.authoring import plugin
@@ -25,7 +25,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Network": "netdef.compose",
-    "build": "compiler.building",
+    "build": "frontend.building",
     "compare": "analysis.probe",
     "from_module": "importer.traced",
     "load": "runtime.predictor",

@@ -20,10 +20,10 @@ COMMANDS = {
     "wts": "convert a checkpoint to a .wts file",
     "import": "write a netdef, a config and a .wts from a YOLO checkpoint",
     "calibrate": "measure INT8 scales, and find the layers to exempt",
-    "build": "build an engine from a config and its weights",
+    "build": "build an engine from a checkpoint, or from a config and its weights",
     "run": "run an engine on images or tensors",
     "probe": "read any layer, and find the first one that is wrong",
-    "inspect": "show the layers of a config or an engine, or the entries of a .wts",
+    "inspect": "show the layers of a model or an engine, or the entries of a .wts",
     "eval": "measure an engine's mAP, or its top-1 and top-5 accuracy",
     "bench": "time an engine by stage",
     "plugin": "test a plugin against its reference, or build its library",
@@ -74,13 +74,14 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"trtx {__version__}")
     verbose = "log more, TensorRT too; twice for everything"
     parser.add_argument("-v", "--verbose", action="count", default=0, help=verbose)
+    trust = "let plugin files, and the classes of a checkpoint, run their code"
     parser.set_defaults(trust=False)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("-v", "--verbose", dest="more_verbose", action="count", default=0, help=verbose)
         if name in _READ_PLUGINS:
-            command.add_argument("--trust", action="store_true", help="let plugin files run their code")
+            command.add_argument("--trust", action="store_true", help=trust)
         if name == chosen:
             module = importlib.import_module(f"trtx.cli.{name}")
             module.add_arguments(command)

@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trtx.compiler import config
 from trtx.compiler.backend import Backend
-from trtx.compiler.building import build_config
 from trtx.errors import TrtxError
 from trtx.formats import yamlfile
+from trtx.frontend.building import build_resolved
+from trtx.frontend.resolving import Resolved, resolve
 
+MODEL_HELP = "a checkpoint such as best.pt, a config, or a name from `trtx list`"
 _KEYS = (
     "weights",
     "precision",
@@ -28,14 +29,21 @@ _KEYS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a config, an .onnx, or a shipped name: yolov5s")
+    parser.add_argument("config", metavar="MODEL", help=f"an .onnx, {MODEL_HELP}")
     parser.add_argument("-o", "--output", metavar="ENGINE", type=Path, help="default: beside the weights")
     add_build_flags(parser)
 
 
 def add_build_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--weights", metavar="FILE", help="default: the config's, else weights/NAME.wts")
+    add(
+        "--weights",
+        metavar="FILE",
+        help="a checkpoint or a .wts; default: the config's, else weights/NAME.wts",
+    )
+    add(
+        "--use", metavar="FILE", action="append", default=[], help="blocks for a checkpoint's unknown classes"
+    )
     add("--backend", type=str.lower, choices=["auto", "tensorrt", "cpu"], default="auto")
     add("--target", metavar="sm_89", help="with TensorRT-RTX: the GPUs to build for, which need not be here")
     add("--device", metavar="N", type=int, default=0, help="the GPU to build on")
@@ -72,9 +80,13 @@ def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
     return given | {key: getattr(arguments, key) for key in _KEYS if getattr(arguments, key) is not None}
 
 
+def resolved(name: str, arguments: argparse.Namespace, **more: Any) -> Resolved:
+    """Returns the model that the user named, with the build flags and `more` as its options."""
+    return resolve(name, overrides(arguments) | more, trust=arguments.trust, use=arguments.use)
+
+
 def run(arguments: argparse.Namespace) -> int:
-    loaded = config.load(arguments.config, overrides(arguments))
+    model = resolved(arguments.config, arguments)
     backend = Backend.choose(arguments.backend, arguments.target, arguments.device)
-    weights = loaded.weights_path
-    print(build_config(loaded, backend, arguments.output or weights.parent / f"{weights.stem}.engine").path)
+    print(build_resolved(model, backend, arguments.output or model.default_engine()).path)
     return 0

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from trtx.analysis.probe import sensitivity
-from trtx.cli.build import add_build_flags, overrides
-from trtx.compiler import calibration, config, model
+from trtx.cli.build import MODEL_HELP, add_build_flags, resolved
+from trtx.compiler import calibration, model
 from trtx.errors import TrtxError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("config", metavar="CONFIG", help="a config file, or a shipped name such as yolov5s")
+    add("config", metavar="MODEL", help=MODEL_HELP)
     add("images", metavar="DIR", nargs="?", help="typical images; default: --calibration, or the config's")
     add("-o", "--output", metavar="FILE", type=Path, help="default: NAME.int8.json beside the weights")
     add(
@@ -45,11 +45,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise TrtxError(
             f"the tolerance cannot be {arguments.tolerance}", "give a relative error, such as 0.1"
         )
-    given = overrides(arguments) | ({"calibration": arguments.images} if arguments.images else {})
-    single = calibration.with_batch_of_one(model.bound(config.load(arguments.config, given).for_one_image()))
+    given = {"calibration": arguments.images} if arguments.images else {}
+    loaded = resolved(arguments.config, arguments, **given).config
+    single = calibration.with_batch_of_one(model.bound(loaded.for_one_image()))
     source = calibration.source(single)
     if source is None or calibration.is_stored(source):
-        raise TrtxError("calibration needs images", "give a folder of them: trtx calibrate CONFIG DIR")
+        raise TrtxError("calibration needs images", "give a folder of them: trtx calibrate MODEL DIR")
     sensitivity.int8_options(single)  # a wrong glob is refused before the long part
     path = arguments.output or calibration.default_path(single)
     images = calibration.images_of(source)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from trtx import weights
-from trtx.compiler.building import build
+from trtx.frontend.building import build
 from trtx.runtime.predictor import load
 from trtx.tasks.results import describe
 

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from trtx.analysis import inspect
 from trtx.analysis.inspect import configs, drawing, text
-from trtx.cli.build import add_build_flags, overrides
+from trtx.cli.build import add_build_flags, overrides, resolved
 from trtx.compiler import config, model
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import build_config
@@ -19,13 +19,12 @@ _KINDS = {
     "a config": (".yaml", ".yml"),
     "a weight file": (".wts", ".weights"),
     "an engine": (".engine", ".plan", ".trt"),
-    "a checkpoint": (".pt", ".pth", ".ckpt", ".bin", ".safetensors"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("subject", metavar="CONFIG|ENGINE|WTS", help="a file, or a shipped name such as yolov5s")
+    add("subject", metavar="MODEL|ENGINE|WTS", help="a file such as best.pt, or a name from `trtx list`")
     add("--json", action="store_true", help="print one JSON object in place of the tables")
     add("--html", metavar="FILE", type=Path, help="also draw the network on a self-contained page")
     add("--profile", action="store_true", help="time each layer; a config is built first")
@@ -36,8 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     path = files.locate(arguments.subject)
     kind = _kind(path)
-    if kind == "a checkpoint":
-        raise TrtxError("is a checkpoint", "convert it with `trtx wts`, and inspect the .wts", place=path)
     if kind != "a config":
         _check_flags(arguments, kind, path)
     if kind == "a weight file":
@@ -47,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         _check_page(arguments.html, path, files.beside(path))
         _show_engine(arguments, read_engine(path), _batch(arguments))
     else:
-        _show_config(arguments, config.load(arguments.subject, overrides(arguments)))
+        _show_config(arguments, resolved(arguments.subject, arguments).config)
     return 0
 
 
@@ -57,7 +54,9 @@ def _kind(path: Path) -> str:
 
 
 def _check_flags(arguments: argparse.Namespace, kind: str, path: Path) -> None:
-    given = [name for name in ("set", "calls", "target", "profile", "html") if getattr(arguments, name)]
+    given = [
+        name for name in ("set", "use", "calls", "target", "profile", "html") if getattr(arguments, name)
+    ]
     given += [*overrides(arguments), *["backend"] * (arguments.backend != "auto")]
     allowed = ["html", "profile", *["batch"] * arguments.profile] if kind == "an engine" else []
     for name in given:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trtx.analysis.probe import heads, saving, sources
 from trtx.analysis.probe.probing import probe
-from trtx.cli.build import add_build_flags, overrides
+from trtx.cli.build import MODEL_HELP, add_build_flags, resolved
 from trtx.cli.run import describe
 from trtx.compiler.backend import Backend
 from trtx.errors import TrtxError
@@ -15,7 +15,7 @@ from trtx.formats import files
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("config", metavar="CONFIG", help="a config file, or a shipped name such as yolov5s")
+    add("config", metavar="MODEL", help=MODEL_HELP)
     add("source", metavar="SOURCE", help="an image; a .npy, .tensor or .npz; fill:VALUE; or noise:SEED")
     add("--layer", metavar="GLOB", action="append", default=[], help="default: the result of each block")
     add(
@@ -34,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.target:
         raise TrtxError("a probe runs its engines, so they are built for this machine", "leave out --target")
     backend = Backend.choose(arguments.backend, None, arguments.device)
-    fed = sources.feed(arguments.config, arguments.source, overrides(arguments))
+    model = resolved(arguments.config, arguments)
+    fed = sources.feed(model.source, arguments.source, model.overrides)
     if arguments.heads:
         return _decode(arguments, fed, backend)
     config = fed.model.config

@@ -10,8 +10,8 @@ import numpy as np
 from trtx.cli import samples
 from trtx.cli.run import describe
 from trtx.cli.samples import digits
-from trtx.compiler.building import build
 from trtx.formats import catalog, files
+from trtx.frontend.building import build
 from trtx.graph.dims import show
 from trtx.runtime.predictor import load
 

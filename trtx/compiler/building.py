@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 from trtx.compiler import config, describing, model
 from trtx.compiler import tensorrt as builder
@@ -26,25 +25,6 @@ from trtx.graph import DataType, Graph, Node, ops
 from trtx.nvidia import plugins
 
 log = logging.getLogger(__name__)
-
-
-def build(
-    config_name: config.Source,
-    /,
-    output: str | Path | None = None,
-    *,
-    backend: Literal["auto", "tensorrt", "cpu"] = "auto",
-    target: str | None = None,
-    device: int = 0,
-    **settings: Any,
-) -> Engine:
-    """Builds a config (a path or a shipped name), a Network or an ONNX model; `output` also saves it.
-
-    Other keywords override the config's keys and the netdef's params: `weights="best.wts"`, `classes=3`.
-    """
-    chosen = Backend.choose(backend, target, device)
-    path = None if output is None else files.locate(output)
-    return build_config(config.load(config_name, settings), chosen, path)
 
 
 def build_config(loaded: config.Config, backend: Backend, output: Path | None) -> Engine:

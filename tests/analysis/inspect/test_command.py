@@ -163,7 +163,7 @@ def test_a_manifest_without_layers_is_still_shown(inspect, engine, tmp_path):
         ("yolov5z", "did you mean yolov5"),
         ("gone.engine", "no such engine"),
         ("gone.wts", "no such weight file"),
-        ("best.pt", "trtx wts"),
+        ("best.pt", "checkpoint"),
         ("a.wts --profile", "--profile does not apply to a weight file"),
         ("small.engine --size 64", "--size does not apply to an engine"),
         ("small.engine --profile --batch 9", "cannot take"),

@@ -1,0 +1,1 @@
+"""From a model as the user names it to its config and its engine, for every command and for `trtx.build`."""

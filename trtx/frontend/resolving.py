@@ -1,0 +1,67 @@
+"""Turns whatever names a model into a config: a checkpoint, a config, a shipped name, ONNX or a Network."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtx.compiler import config
+from trtx.errors import TrtxError
+from trtx.formats import files
+from trtx.frontend import checkpoints
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A config, and what `config.load` needs to read it again with further options."""
+
+    config: config.Config
+    source: config.Source
+    overrides: Mapping[str, Any]
+    checkpoint: Path | None  # where the weights came from
+
+    def default_engine(self) -> Path:
+        """Returns where the engine goes if the user does not say: beside the checkpoint or the weights."""
+        if self.checkpoint is None:
+            weights = self.config.weights_path
+            return weights.parent / f"{weights.stem}.engine"
+        path = checkpoints.folder_of(self.checkpoint).with_suffix(".engine")
+        # Ultralytics' export gives its engine the same name.
+        if files.is_file(path) and not files.has_manifest(path):
+            raise TrtxError(
+                "is in the way, and has no manifest, so trtx did not build it",
+                "choose another name with -o, or move this file away",
+                place=path,
+            )
+        return path
+
+
+def resolve(
+    name: config.Source,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    trust: bool = False,
+    use: str | Path | Iterable[str | Path] = (),
+) -> Resolved:
+    """Loads the config that `name` means, first importing a checkpoint, or converting one given as weights.
+
+    `trust` lets the checkpoint's own code run, and `use` holds blocks for classes that trtx does not know.
+    """
+    given = dict(overrides or {})
+    blocks = [files.locate(path) for path in ([use] if isinstance(use, str | Path) else use)]
+    source, checkpoint = name, None
+    if isinstance(name, str | Path) and checkpoints.is_checkpoint(name):
+        checkpoint = files.locate(name)
+        source = checkpoints.imported(checkpoint, trust, blocks)
+    elif blocks:
+        raise TrtxError(
+            "--use is for a checkpoint", "leave it out, or put the file under the netdef's `use:`"
+        )
+    loaded = config.load(source, given)
+    if not loaded.settings.onnx and checkpoints.is_checkpoint(loaded.weights_path):
+        checkpoint = loaded.weights_path
+        given["weights"] = checkpoints.exported(checkpoint)
+        loaded = config.load(source, given)
+    elif checkpoint is None:
+        checkpoints.warn_if_stale(loaded.weights_path)
+    return Resolved(loaded, source, given, checkpoint)
