@@ -10,7 +10,9 @@ from trtx.weights.metadata import Metadata, Task
 # By how the name of the head's class starts: Segment26 segments.
 _HEADS: dict[str, Task] = {
     "Detect": "detect",
-    "v10Detect": "detect",
+    **dict.fromkeys(("v10Detect", "IDetect", "IAuxDetect", "DDetect"), "detect"),
+    **dict.fromkeys(("DualDetect", "DualDDetect", "TripleDetect", "TripleDDetect"), "detect"),
+    **dict.fromkeys(("DSegment", "DualDSegment"), "segment"),
     "Segment": "segment",
     "Pose": "pose",
     "OBB": "obb",
@@ -26,13 +28,17 @@ def with_anchor_entries(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         return checkpoint.arrays
     strides = stride.numpy().astype(np.float32)
     # Anchors are [level, anchor, 2] in cells; the grid is the same in pixels.
+    grid = checkpoint.arrays.get(f"{prefix}anchor_grid")
+    if grid is not None and grid.size == anchors.size:
+        # YOLOv7 and early YOLOv5 decode with the grid, which autoanchor can leave in another order.
+        anchors = grid.reshape(anchors.shape) / strides[:, None, None]
     added = {f"{prefix}anchor_grid": anchors * strides[:, None, None], f"{prefix}strides": strides}
     arrays = {}
     for name, array in checkpoint.arrays.items():
         if name not in added:
             arrays[name] = array
         if name == f"{prefix}anchors":
-            arrays.update(added)
+            arrays.update({name: anchors, **added})
     return arrays
 
 

@@ -118,7 +118,7 @@ def _load(text: str) -> netdef.Netdef:
 def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -> tuple[str, dict[str, Any]]:
     """Return the netdef's text, checked against the weights, and the config's settings."""
     metadata, model = weights.facts, loaded.model or Record()
-    found = layers.read(loaded.model, metadata.task)
+    found = layers.read(loaded.model, metadata.task, wirings.own)
     head = next(layer for layer in found if layer.output)
     size = settings.size(metadata, head.module)
     outputs = tuple(layer.output for layer in found if layer.output)
@@ -132,6 +132,7 @@ def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -
     # anchor_grid and strides are written for tensorrtx, and follow from the rest.
     unused = [f"{head.path}.{name}" for name in ("anchor_grid", "strides")]
     ignore = [*(name for name in unused if name in weights.arrays), *exact.ignored]
+    ignore += layers.left_out(model, found)
     ignore += ["criterion.*"] * ("criterion" in model.children)
     # Its lines keep their places, so that a mistake in a user's block is reported where it was written.
     definitions = {**library.definitions, **wirings.helpers, **exact.definitions}

@@ -3,13 +3,14 @@
 import ast
 import logging
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtx import tasks
 from trtx.errors import Place, TrtxError
-from trtx.importer.checkpoint.modules import check_unpatched, known_name
+from trtx.importer.checkpoint import heads
+from trtx.importer.checkpoint.modules import check_unpatched, has_weights, known_name
 from trtx.importer.checkpoint.translation import Translator
-from trtx.importer.output import printable
+from trtx.importer.output import block_name, printable
 from trtx.netdef.syntax import Expression, Line
 from trtx.weights.checkpoint import Record
 
@@ -41,8 +42,11 @@ class TopModule:
         return f"{PREFIX}.{self.key}"
 
 
-def read(model: Record | None, task: str | None) -> list[TopModule]:
-    """Return the model's layers in order. The head's mask prototypes follow it as a layer of their own."""
+def read(model: Record | None, task: str | None, own: Container[str] = ()) -> list[TopModule]:
+    """Return the model's layers in order. The head's mask prototypes follow it as a layer of their own.
+
+    Auxiliary branches are left out, unless the head's class is among `own`, the user's blocks.
+    """
     modules = model.children[PREFIX].children if model and PREFIX in model.children else {}
     if not (model and modules and all("f" in module.attributes for module in modules.values())):
         raise TrtxError(
@@ -69,7 +73,26 @@ def read(model: Record | None, task: str | None) -> list[TopModule]:
             )
         layers.append(_layer(key, module, [layer.key for layer in layers]))
     _refuse_overwriting(layers)
-    return layers[:-1] + _outputs(layers[-1], task)
+    head, *protos = _outputs(layers[-1], task)
+    main = head.sources[heads.main_levels(head.module)]
+    if main == head.sources or block_name(head.module.class_name) in own:
+        return [*layers[:-1], head, *protos]
+    return _needed([*layers[:-1], replace(head, sources=main), *protos])
+
+
+def _needed(layers: list[TopModule]) -> list[TopModule]:
+    """Return the layers on which an output depends."""
+    keys = {layer.key for layer in layers if layer.output}
+    for layer in reversed(layers):
+        if layer.key in keys:
+            keys.update(layer.sources)
+    return [layer for layer in layers if layer.key in keys]
+
+
+def left_out(model: Record, kept: Sequence[TopModule]) -> list[str]:
+    """Return globs for the weights of the layers that `read` left out."""
+    keys, modules = {layer.key for layer in kept}, model.children[PREFIX].children
+    return [f"{PREFIX}.{key}.*" for key in modules if key not in keys and has_weights(modules[key])]
 
 
 def _layer(key: str, module: Record, earlier: list[str]) -> TopModule:
@@ -105,12 +128,12 @@ def _refuse_overwriting(layers: list[TopModule]) -> None:
 
 def _outputs(last: TopModule, task: str | None) -> list[TopModule]:
     head = TopModule(last.key, last.module, last.sources, last.takes_list, tasks.named(task).output_name)
-    if "proto" not in last.module.children:
+    name, inputs = heads.prototypes(last.module)
+    if name not in last.module.children:
         return [head]
-    proto = last.module.attributes["_modules"].pop("proto")
-    every_level = known_name(last.module.class_name) == "Segment26"
-    sources = last.sources if every_level else last.sources[:1]
-    return [head, TopModule(f"{last.key}.proto", proto, sources, every_level, "protos")]
+    proto = last.module.attributes["_modules"].pop(name)
+    every_level = inputs == slice(None)
+    return [head, TopModule(f"{last.key}.{name}", proto, last.sources[inputs], every_level, "protos")]
 
 
 def lines(

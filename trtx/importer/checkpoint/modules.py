@@ -14,13 +14,14 @@ _MODULES = {
     **dict.fromkeys(("models.common", "models.experimental", "utils.activations"), ""),
     **{f"ultralytics.nn.modules{part}": "" for part in ("", ".block", ".conv", ".head", ".transformer")},
     "torch.nn.modules.activation": "",
-    "models.yolo": "Anchor",
+    "models.yolo": "",
     "torchvision.models.resnet": "TorchVision",
 }
 # Upstream's classes that compute what one of torch.nn's does.
 _AS_LEAVES = {
     "DWConvTranspose2d": "ConvTranspose2d",
     "MemoryEfficientMish": "Mish",
+    "Silence": "Identity",
     **{name: name for name in ("SiLU", "Hardswish", "Mish")},
 }
 
@@ -28,7 +29,24 @@ _AS_LEAVES = {
 def known_name(class_name: str) -> str:
     """Return the name under which wirings.yaml knows an upstream class, or "" for any other class."""
     module = class_name.rpartition(".")[0].removeprefix("yolov5.")  # as PyPI's yolov5 names its modules
-    return _MODULES[module] + block_name(class_name) if module in _MODULES else ""
+    name = block_name(class_name)
+    if name == "C2f_v2":  # Torch-Pruning's example defines it, in a script that each user copies and names
+        return name
+    if module == "models.yolo" and name in ("Detect", "Segment"):
+        return f"Anchor{name}"
+    return _MODULES[module] + name if module in _MODULES else ""
+
+
+def known_as(module: Record) -> str:
+    """Return the name of a module's shipped wiring. Its contents tell apart classes that share a name."""
+    name = known_name(module.class_name)
+    if name.startswith("Anchor") and "reg_max" in module.attributes:  # YOLOv9's
+        return name.removeprefix("Anchor")
+    if name == "RepConv" and {"rbr_dense", "rbr_reparam"} & {*module.children}:
+        return "RepConvV7"
+    if name in ("IDetect", "IAuxDetect") and "forward" in module.attributes:
+        return "FusedIDetect"
+    return name
 
 
 def leaf_call(module: Record, path: str = "") -> leaves.Call | None:

@@ -46,7 +46,7 @@ class Translator:
             return trees.by_index([self.call(child, f"{path}.{name}", tensors) for name, child in children])
         if module.class_name == _SEQUENTIAL:
             return self._sequential(module, path, tensors)
-        wiring = self.wirings.find(module.class_name)
+        wiring = self.wirings.find(module)
         if wiring is None:
             if (leaf := leaf_call(module, path)) and not module.children:
                 return trees.applied(leaf, tensors)

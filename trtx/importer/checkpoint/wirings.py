@@ -13,7 +13,7 @@ from pathlib import Path
 from trtx.errors import TrtxError
 from trtx.formats import yamlfile
 from trtx.importer import trees
-from trtx.importer.checkpoint.modules import has_weights, known_name, own_tensors
+from trtx.importer.checkpoint.modules import has_weights, known_as, own_tensors
 from trtx.importer.leaves import literal
 from trtx.importer.output import block_name
 from trtx.importer.writer import expression_text
@@ -47,8 +47,8 @@ class Wirings:
         for path in files:
             self._read(path, self.own)
 
-    def find(self, class_name: str) -> Wiring | None:
-        return self.own.get(block_name(class_name)) or self.shipped.get(known_name(class_name))
+    def find(self, module: Record) -> Wiring | None:
+        return self.own.get(block_name(module.class_name)) or self.shipped.get(known_as(module))
 
     def _read(self, path: Path, found: dict[str, Wiring]) -> None:
         document = yamlfile.read(path)

@@ -8,6 +8,15 @@ ignore:
   - Detect.dfl   # an Identity when reg_max is 1
   - Proto26.semseg
   - AnchorDetect.anchor_grid   # a buffer up to v5.0
+  - "*IDetect.anchor_grid"
+  - FusedIDetect.i[am]   # fusing folds them into m, and leaves them there
+  - "*IDetect.m2"   # this and the rest are auxiliary branches
+  - DualDetect.cv[236]
+  - DualDetect.dfl
+  - DualDetect.proto
+  - TripleDetect.cv[2-5]
+  - TripleDetect.dfl
+  - TripleDetect.dfl2
 define:
   # Convolutions. Fusing removes their batch norms and their side branches.
   Conv(x):
@@ -33,6 +42,13 @@ define:
     conv2 as both: none if has(conv) else conv1 + conv2(x)
     bn: both + bn(x) if has(bn) else none
     act: act()
+  RepConvN(x): RepConv()
+  RepConvV7(x):   # YOLOv7's RepConv
+    rbr_reparam: rbr_reparam() if has(rbr_reparam) else none
+    rbr_dense: none if has(rbr_reparam) else rbr_dense()
+    rbr_1x1 as both: none if has(rbr_reparam) else rbr_dense + rbr_1x1(x)
+    rbr_identity: both + rbr_identity(x) if has(rbr_identity) else none
+    act: act()
   RepVGGDW(x):
     conv: conv()
     conv1: conv + conv1(x) if has(conv1) else none
@@ -55,6 +71,17 @@ define:
     cv1: cv1(a)
     cv2: cv2(maxpool(b, k=3, s=2, p=1))
     out: cat(cv1, cv2)
+  DownC(x):
+    cv1: cv1()
+    cv2: cv2()
+    cv3: cv3(mp(x))
+    out: cat(cv2, cv3)
+
+  # YOLOv7's implicit knowledge: a learned offset or gain for each channel.
+  ImplicitA(x):
+    implicit: x + Param(shape=[1, x.c, 1, 1])
+  ImplicitM(x):
+    implicit: x * Param(shape=[1, x.c, 1, 1])
 
   # Activations with weights.
   PReLU(x, *, num_parameters):
@@ -68,6 +95,9 @@ define:
   Focus(x):
     squares: shuffle(to=[x.c, x.h // 2, 2, x.w // 2, 2], second=[0, 5, 3, 1, 2, 4])
     conv: conv(reshape(to=[4 * x.c, x.h // 2, x.w // 2]))
+  ReOrg(x):
+    squares: shuffle(to=[x.c, x.h // 2, 2, x.w // 2, 2], second=[0, 5, 3, 1, 2, 4])
+    out: reshape(to=[4 * x.c, x.h // 2, x.w // 2])
   Contract(x, *, gain):
     squares: shuffle(to=[x.c, x.h // gain, gain, x.w // gain, gain], second=[0, 3, 5, 1, 2, 4])
     out: reshape(to=[-1, x.h // gain, x.w // gain])
@@ -76,6 +106,8 @@ define:
     out: reshape(to=[-1, x.h * gain, x.w * gain])
   Index(items, *, index):
     out: items[index]
+  Shortcut(items):
+    out: items[0] + items[1]
   CBLinear(x, *, c2s):
     conv: split(conv(), sizes=c2s)
   CBFuse(items, *, idx):
@@ -87,6 +119,7 @@ define:
     cv2: x + cv2() if add else cv2()
   CrossConv(x): Bottleneck()
   RepBottleneck(x): Bottleneck()
+  RepNBottleneck(x): Bottleneck()
   CIB(x, *, add):
     cv1: x + cv1() if add else cv1()
   GhostBottleneck(x):
@@ -151,6 +184,11 @@ define:
   C3k2(x): C2f()
   C2fCIB(x): C2f()
   C2fPSA(x): C2f()
+  C2f_v2(x):   # Torch-Pruning's, in which each half has a convolution of its own
+    cv0: cv0()
+    cv1: cv1(x)
+    m: chain(len(m), m())
+    cv2: cv2(cat(cv0, cv1, m))
   C3(x):
     cv1: cv1()
     m: m()
@@ -162,6 +200,7 @@ define:
   C3SPP(x): C3()
   C3Ghost(x): C3()
   RepCSP(x): C3()
+  RepNCSP(x): C3()
   C3f(x):
     cv2: cv2()
     cv1: cv1(x)
@@ -179,7 +218,19 @@ define:
     cv4: cv4(cat(a, b, cv2, cv3))
   ELAN1(x): RepNCSPELAN4()
 
-  # Pyramids of pools.
+  # Pools, and pyramids of them.
+  MP(x):
+    m: m()
+  SP(x): MP()
+  SPPCSPC(x):
+    cv1: cv1()
+    cv3: cv3()
+    cv4: cv4()
+    m: each([cv4] * len(m), m())
+    cv5: cv5(cat(cv4, m))
+    cv6: cv6()
+    cv2: cv2(x)
+    cv7: cv7(cat(cv6, cv2))
   SPP(x):
     cv1: cv1()
     m: each([cv1] * len(m), m())
@@ -262,12 +313,23 @@ define:
     parts: each([q, k, v], matmul(_, w[i], transpose=true) + b[i])
     out_proj: out_proj(attention(parts[0], parts[1], parts[2], heads=num_heads))
 
-  # Heads. A head's `proto` is written as a layer of its own.
+  # Heads. A head's `proto` is written as a layer of its own, and `maps` are those of its main branch: see heads.py.
   AnchorDetect(maps, *, nc, na, nm=0):
     m: each(maps, m())
     anchors as sizes: Param(shape=[len(maps), na, 2])
     out: yolo_layer(m, sizes, classes=nc, masks=nm)
   AnchorSegment(maps): AnchorDetect()
+  IDetect(maps, *, nc, na):
+    ia: each(maps, ia())
+    m: each(ia, m())
+    im: each(m, im())
+    anchors as sizes: Param(shape=[len(maps), na, 2])
+    out: yolo_layer(im, sizes, classes=nc)
+  IAuxDetect(maps): IDetect()
+  FusedIDetect(maps, *, nc, na):
+    m: each(maps, m())
+    anchors as sizes: Param(shape=[len(maps), na, 2])
+    out: yolo_layer(m, sizes, classes=nc)
   Detect(maps, *, nc, reg_max, nm=0, kpt_shape=none, ne=0, direct=reg_max == 1):
     cv2: each(maps, cv2())
     cv3: each(maps, cv3())
@@ -284,6 +346,22 @@ define:
   Pose26(maps): Detect(direct=true)
   OBB(maps): Detect(direct=false)
   OBB26(maps): Detect(direct=true)
+  DDetect(maps): Detect()
+  DSegment(maps): Detect()
+  DualDetect(maps, *, nc, nm=0):
+    cv4: each(maps, cv4())
+    cv5: each(maps, cv5())
+    cv7: each(maps, cv7()) if has(cv7) else none
+    dfl2: dfl2()
+    out: yolo_layer(cv4, cv5, cv7, dfl2, classes=nc, masks=nm)
+  DualDDetect(maps): DualDetect()
+  DualDSegment(maps): DualDetect()
+  TripleDetect(maps, *, nc):
+    cv6: each(maps, cv6())
+    cv7: each(maps, cv7())
+    dfl3: dfl3()
+    out: yolo_layer(cv6, cv7, dfl3, classes=nc)
+  TripleDDetect(maps): TripleDetect()
   DFL(*, c1):
     conv.weight: Param(shape=[1, c1, 1, 1])
   Proto(x):
