@@ -17,6 +17,7 @@ from trtx.cli import failures, signals
 from trtx.errors import TrtxError
 
 COMMANDS = {
+    "list": "show the shipped configs, by task",
     "wts": "convert a checkpoint to a .wts file",
     "import": "write a netdef, a config and a .wts from a YOLO checkpoint",
     "calibrate": "measure INT8 scales, and find the layers to exempt",

@@ -8,12 +8,13 @@ from pydantic_core import to_json
 from trtx.analysis import inspect
 from trtx.analysis.inspect import configs, drawing, text
 from trtx.cli.build import add_build_flags, overrides, resolved
-from trtx.compiler import config, model
+from trtx.compiler import model
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import build_config
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.formats.manifest import Engine, read_engine
+from trtx.frontend.resolving import Resolved
 
 _KINDS = {
     "a config": (".yaml", ".yml"),
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         _check_page(arguments.html, path, files.beside(path))
         _show_engine(arguments, read_engine(path), _batch(arguments))
     else:
-        _show_config(arguments, resolved(arguments.subject, arguments).config)
+        _show_config(arguments, resolved(arguments.subject, arguments))
     return 0
 
 
@@ -79,7 +80,8 @@ def _batch(arguments: argparse.Namespace) -> int | None:
         ) from None
 
 
-def _show_config(arguments: argparse.Namespace, loaded: config.Config) -> None:
+def _show_config(arguments: argparse.Namespace, subject: Resolved) -> None:
+    loaded = subject.config
     netdefs = [] if loaded.settings.onnx else [loaded.netdef_path]
     _check_page(arguments.html, loaded.path, *netdefs, loaded.weights_path)
     if arguments.profile:
@@ -88,7 +90,7 @@ def _show_config(arguments: argparse.Namespace, loaded: config.Config) -> None:
         backend = Backend.choose(arguments.backend, arguments.target, arguments.device)
         _show_engine(arguments, build_config(loaded, backend, None), None)
         return
-    built = model.bound(loaded) if arguments.weights else model.unbound(loaded)
+    built = model.bound(loaded) if arguments.weights or subject.checkpoint else model.unbound(loaded)
     version = Backend.choose(arguments.backend, arguments.target).version if arguments.target else None
     report = inspect.of_config(built, version or configs.DEFAULT_VERSION)
     if arguments.html:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from trtx.compiler import config, describing, model
+from trtx.compiler import config, describing, model, summary
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
@@ -40,6 +40,7 @@ def build_config(loaded: config.Config, backend: Backend, output: Path | None) -
     if "calibration" in loaded.overridden and backend.precision(bound) != "int8":
         raise TrtxError("--calibration is for INT8", "add --precision int8, or leave it out")
     log.info("building %s in %s for %s", loaded.name, backend.precision(bound).upper(), backend)
+    summary.announce(loaded, bound, bound.ranges)
     if loaded.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:

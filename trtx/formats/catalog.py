@@ -34,4 +34,5 @@ def find(kind: Kind, name: str | Path, folder: Path = Path(), place: object = No
     bare = Path(name).as_posix().lower().removeprefix(f"{shipped_folder}/").removesuffix(suffix)
     if bare in known:
         return known[bare]
-    raise TrtxError(f"no file or shipped {kind} is named {name}", suggest(bare, known), place=place)
+    listing = "`trtx list` shows the shipped configs" if kind == "config" else ""
+    raise TrtxError(f"no file or shipped {kind} is named {name}", suggest(bare, known), listing, place=place)

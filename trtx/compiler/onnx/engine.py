@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from trtx.compiler import describing
+from trtx.compiler import describing, summary
 from trtx.compiler.config import Config, Settings
 from trtx.compiler.onnx import custom, heads, layers, shapes
 from trtx.compiler.onnx.reading import Onnx
@@ -46,6 +46,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
         files.check_output(output, [config.path, *model.files], "engine", "-o")
     precision = choose_precision(model, config, nvinfer.version())
     log.info("building %s in %s with the parser of %s", config.name, precision.upper(), nvinfer.version())
+    summary.announce(config, export, profiles)
 
     with ExitStack() as offered:
         used = custom.offer(model, config, target.capabilities[0], offered)
