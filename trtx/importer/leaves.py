@@ -139,6 +139,9 @@ def _pool(function: str, a: Attributes) -> Call:
 
 def _adaptive_pool(kind: str, a: Attributes) -> Call:
     size = _short(a["output_size"])
+    if None in _pair(size) and {*_pair(size)} <= {None, 1}:  # None keeps that side
+        axes = [axis for axis, side in enumerate(_pair(size), 2) if side]
+        return call("max" if kind == "max" else "mean", axes=axes, keep=True) if axes else call("identity")
     if None in _pair(size) or (kind == "max" and size != 1):
         raise _UnsupportedError(f"output_size={size}")
     if kind == "max":

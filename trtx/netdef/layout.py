@@ -1,13 +1,11 @@
 """The functions that move values without changing them: joining, cutting and reshaping."""
 
-from itertools import accumulate
-
 from trtx.errors import TrtxError
 from trtx.graph import Dim, Node, Shape, ops
-from trtx.graph.dims import fixed, show, volume
+from trtx.graph.dims import fixed, show, total, volume
 from trtx.graph.network import MAX_RANK
 from trtx.graph.shapes import permuted
-from trtx.netdef.arguments import Amount, Axes, Count, Counts, Sizes, Tensors, function
+from trtx.netdef.arguments import Amount, Axes, Count, Sizes, Tensors, function
 from trtx.netdef.draft import Site
 
 
@@ -86,14 +84,14 @@ def cat(site: Site, tensors: Tensors, *, axis: int = 1) -> Node:
 
 
 @function("split")
-def split(site: Site, x: Node, *, sizes: Counts, axis: int = 1) -> list[Node]:
+def split(site: Site, x: Node, *, sizes: Sizes, axis: int = 1) -> list[Node]:
     axis = axis_of(x.shape, axis)
-    if sum(sizes) != x.shape[axis]:
+    if total(sizes) != x.shape[axis] or any(isinstance(size, int) and size < 1 for size in sizes):
         raise TrtxError(
             f"cannot split axis {axis} of {show(x.shape)} into {show(sizes)}",
-            f"the sizes must add up to {x.shape[axis]}",
+            f"the sizes must be 1 or more, and add up to {x.shape[axis]}",
         )
-    parts = zip(accumulate(sizes, initial=0), sizes, strict=False)
+    parts = ((total(sizes[:index]), size) for index, size in enumerate(sizes))
     return [site.add("split", ops.Slice.along(x.shape, axis, start, size), x) for start, size in parts]
 
 

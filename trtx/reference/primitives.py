@@ -220,7 +220,8 @@ def _concat(op: ops.Concat, context: Context, *inputs: Tensor) -> Tensor:
 
 @compute.register
 def _slice(op: ops.Slice, context: Context, x: Tensor) -> Tensor:
-    for axis, (start, size, step) in enumerate(zip(op.start, context.shape, op.step, strict=True)):
+    starts = dims.evaluate(op.start, context.symbols)
+    for axis, (start, size, step) in enumerate(zip(starts, context.shape, op.step, strict=True)):
         if (start, size, step) != (0, x.shape[axis], 1):
             x = x.index_select(axis, start + step * torch.arange(size))
     return x

@@ -86,7 +86,8 @@ def _is_channel_slice(reader: Node, source: Node) -> bool:
 
 def _split(rewrite: Rewrite, chain: Chain, part: Node) -> None:
     assert isinstance(part.op, ops.Slice)
-    channels = slice(part.op.start[1], part.op.start[1] + dims.fixed(part.shape[1], "the channel count"))
+    start, count = (dims.fixed(sizes[1], "the channel count") for sizes in (part.op.start, part.shape))
+    channels = slice(start, start + count)
     x = rewrite.nodes[chain[0].inputs[0]]
     for node in chain:
         name = f"{node.name}#{channels.start}-{channels.stop}"

@@ -343,9 +343,10 @@ def _concat(op: ops.Concat, net: Recipe, *inputs: Tensor) -> Tensor:
 
 @_lower.register
 def _slice(op: ops.Slice, net: Recipe, x: Tensor) -> Tensor:
-    size = with_unknowns(op.size)
-    computed = {2: net.sizes(op.size)} if -1 in size else {}
-    return net.add("slice", x, op.start, tuple(map(abs, size)), op.step, set_input=computed)
+    start, size = with_unknowns(op.start), with_unknowns(op.size)
+    computed = {1: net.sizes(op.start)} if -1 in start else {}
+    computed |= {2: net.sizes(op.size)} if -1 in size else {}
+    return net.add("slice", x, tuple(map(abs, start)), tuple(map(abs, size)), op.step, set_input=computed)
 
 
 @_lower.register

@@ -38,12 +38,12 @@ class Slice(Op):
 
     accepts = ANY
 
-    start: tuple[int, ...]
+    start: Shape
     size: Shape
     step: tuple[int, ...]
 
     @staticmethod
-    def along(shape: Shape, axis: int, start: int, size: Dim, step: int = 1) -> Slice:
+    def along(shape: Shape, axis: int, start: Dim, size: Dim, step: int = 1) -> Slice:
         check_axes(shape, axis)
         starts = tuple(start if i == axis else 0 for i in range(len(shape)))
         steps = tuple(step if i == axis else 1 for i in range(len(shape)))
@@ -53,7 +53,7 @@ class Slice(Op):
         (x,) = inputs
         for available, start, size, step in zip(x, self.start, self.size, self.step, strict=True):
             spare = available - 1 - (start + (size - 1) * step)
-            if min(start, step) < 0 or (isinstance(spare, int) and spare < 0):
+            if any(isinstance(number, int) and number < 0 for number in (start, step, spare)):
                 raise TrtxError(f"a slice of {size} from {start} reaches outside {show(x)}", "take less")
         return self.size
 
