@@ -11,7 +11,9 @@ MAX_LEVELS = 5
 MAX_ANCHORS = 8  # a level
 MAX_BINS = 64
 
-Head: TypeAlias = Literal["anchor", "grid", "dfl", "distances"]
+Head: TypeAlias = Literal["anchor", "grid", "dfl", "distances", "darknet", "new_coords"]
+DARKNET_HEADS = ("darknet", "new_coords")
+ANCHOR_HEADS = ("anchor", *DARKNET_HEADS)
 
 
 class Section(NamedTuple):
@@ -32,6 +34,8 @@ class YoloDecode(Op):
 
     `anchor` (YOLOv5) and `grid` (YOLOX) heads have one map a level, with (x, y, w, h, objectness, classes,
     extras) for each anchor. `table` holds the anchors, [levels, anchors, 2], in units of the stride.
+    `darknet` (YOLOv3, v4) and `new_coords` (Scaled-YOLOv4) heads have the same maps. Their `table` is
+    [levels, anchors, 3]: the width and height in pixels, and the cfg's `scale_x_y`.
     `dfl` (YOLOv8) and `distances` (YOLO26) heads have every level's box map, (4 sides, bins), then every
     level's class map, then any extras' maps. `table` holds the distance that each bin stands for.
     """
@@ -47,11 +51,11 @@ class YoloDecode(Op):
 
     @property
     def coupled(self) -> bool:
-        return self.head in ("anchor", "grid")
+        return self.head in (*ANCHOR_HEADS, "grid")
 
     @property
     def anchors(self) -> int:
-        return self.table.shape[1] if self.table and self.head == "anchor" else 1
+        return self.table.shape[1] if self.table and self.head in ANCHOR_HEADS else 1
 
     @property
     def bins(self) -> int:
@@ -96,12 +100,15 @@ class YoloDecode(Op):
 
     def _check_settings(self) -> None:
         levels = len(self.strides)
-        if (self.table is None) == (self.head in ("anchor", "dfl")):
+        if (self.table is None) == (self.head in (*ANCHOR_HEADS, "dfl")):
             raise TrtxError(
                 f"a head of kind {self.head} takes {'no' if self.table else 'a'} table after its maps"
             )
-        if self.table and self.head == "anchor" and self.table.shape[::2] != (levels, 2):
-            raise TrtxError(f"anchors are {show(self.table.shape)}", f"they must be [{levels},anchors,2]")
+        last = 3 if self.head in DARKNET_HEADS else 2
+        if self.table and self.head in ANCHOR_HEADS and self.table.shape[::2] != (levels, last):
+            raise TrtxError(
+                f"anchors are {show(self.table.shape)}", f"they must be [{levels},anchors,{last}]"
+            )
         if levels > MAX_LEVELS or self.anchors > MAX_ANCHORS or self.bins > MAX_BINS:
             raise TrtxError(
                 f"a head may have {MAX_LEVELS} levels, {MAX_ANCHORS} anchors a level and {MAX_BINS} bins",

@@ -9,7 +9,7 @@ from trtx.errors import TrtxError
 from trtx.graph import Dim, ElementType, Node, ops
 from trtx.graph.dims import fixed, show, volume
 from trtx.graph.network import MAX_RANK
-from trtx.graph.yolo import Head, YoloDecode
+from trtx.graph.yolo import ANCHOR_HEADS, Head, YoloDecode
 from trtx.netdef.arguments import (
     Amount,
     Axes,
@@ -291,7 +291,7 @@ def yolo_layer(
     tableless = head in ("grid", "distances")
     maps, table = (tensors, None) if tableless else (tensors[:-1], site.table(tensors[-1]))
     head = head or ("anchor" if table and len(table.shape) == 3 else "dfl")
-    groups = 1 if head in ("anchor", "grid") else 3 if masks or keypoints or angle else 2
+    groups = 1 if head in (*ANCHOR_HEADS, "grid") else 3 if masks or keypoints or angle else 2
     if not maps or len(maps) % groups:
         raise TrtxError(
             f"yolo_layer is given {len(maps)} maps",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trtx.graph.yolo import Section, YoloDecode
+from trtx.graph.yolo import DARKNET_HEADS, Section, YoloDecode
 
 
 def decode(op: YoloDecode, table: Tensor | None, maps: Sequence[Tensor]) -> Tensor:
@@ -29,6 +29,11 @@ def _level(op: YoloDecode, table: Tensor, maps: Sequence[Tensor], level: int) ->
     if op.head == "anchor":
         centre = box[..., :2].sigmoid() * 2 - 0.5 + cells
         sides = (box[..., 2:4].sigmoid() * 2) ** 2 * table[level].view(-1, 1, 1, 2)
+    elif op.head in DARKNET_HEADS:
+        anchors, scale = table[level].view(-1, 1, 1, 3).split(2, -1)
+        centre = (box[..., :2].sigmoid() - 0.5) * scale + 0.5 + cells
+        growth = box[..., 2:4].exp() if op.head == "darknet" else (box[..., 2:4].sigmoid() * 2) ** 2
+        sides = growth * anchors / op.strides[level]
     elif op.head == "grid":
         centre, sides = box[..., :2] + cells, box[..., 2:4].exp()
     else:

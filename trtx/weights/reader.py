@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import struct
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +22,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     # With the default buffer, finding the ends of lines takes longer than decoding them.
     with reading(path) as file, open(file.fileno(), "rb", buffering=4 * PIECE, closefd=False) as buffered:
         return _Reader(buffered, path).arrays()
+
+
+def is_darknet_header(start: bytes) -> bool:
+    """Say whether a file starts with a Darknet version: three small int32, the first 0 or 1."""
+    if len(start) < 12:
+        return False
+    major, minor, revision = struct.unpack("<3I", start[:12])
+    return major < 2 and 0 < major + minor < 10 and revision < 1000
 
 
 def is_finite(array: np.ndarray) -> bool:
@@ -82,6 +91,11 @@ class _Reader:
 
     def header(self) -> int:
         text = self.next_line().removeprefix(codecs.BOM_UTF8)
+        if is_darknet_header(text):
+            raise self.error(
+                "holds Darknet's binary weights, which only the model's .cfg can describe",
+                f"name both files: trtx build MODEL.cfg --weights {self.path}",
+            )
         if text.strip().isdigit() and len(text.strip()) < 19:
             return int(text)
         if not text:

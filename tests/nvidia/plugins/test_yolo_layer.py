@@ -1,5 +1,7 @@
 """YoloLayer_TRT's kernel against the reference, and its library against the compiler."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -15,8 +17,8 @@ SIZES = [(8, 12), (4, 6), (1, 3)]
 
 
 def head(kind, classes, batch=3, sizes=SIZES):
-    if kind == "anchor":
-        table, channels = Parameter("table", (3, 4, 2)), [4 * (5 + classes)]
+    if kind != "dfl":
+        table, channels = Parameter("table", (3, 4, 2 if kind == "anchor" else 3)), [4 * (5 + classes)]
     else:
         table, channels = Parameter("table", (1, 16, 1, 1)), [64, classes]
     shapes = [(batch, count, *size) for count in channels for size in sizes]
@@ -26,9 +28,10 @@ def head(kind, classes, batch=3, sizes=SIZES):
     return Graph((*maps, decode), {"y": "y"}, values=values)
 
 
-def test_nvrtc_compiles_it():
+@pytest.mark.parametrize("definition", [yolo_layer.YOLO_LAYER, yolo_layer.DARKNET_LAYER])
+def test_nvrtc_compiles_it(definition):
     bindings = pytest.importorskip("trtx.nvidia.cuda.with_bindings")
-    assert bindings.compile_source(yolo_layer.YOLO_LAYER.device_source, "sm_87").startswith(b"\x7fELF")
+    assert bindings.compile_source(definition.device_source, "sm_87").startswith(b"\x7fELF")
 
 
 def test_its_shape_is_written_in_terms_of_its_inputs():
@@ -49,8 +52,9 @@ def test_missing_headers_are_named(tmp_path, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", FLOATS)
-@pytest.mark.parametrize("classes", [1, 3, 80, 150])
-@pytest.mark.parametrize("kind", ["anchor", "dfl"])
+@pytest.mark.parametrize(
+    ("kind", "classes"), [*product(["anchor", "dfl"], [1, 3, 80, 150]), ("darknet", 3), ("new_coords", 80)]
+)
 def test_the_kernel_equals_the_reference(driver, kind, classes, layout):
     from trtx import reference
 

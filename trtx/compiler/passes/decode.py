@@ -4,7 +4,7 @@ import numpy as np
 
 from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.graph import Dim, Graph, Node, Symbolic, dims, ops
-from trtx.graph.yolo import Section, YoloDecode
+from trtx.graph.yolo import DARKNET_HEADS, Section, YoloDecode
 
 MAX_CELLS = 4096  # along one side of a map whose size is chosen at run time
 
@@ -73,11 +73,17 @@ class _Decoder(Steps):
         offset, size = self.channels(box, 0, 2), self.channels(box, 2, 2)
         if self.head.head == "grid":
             return self.binary("add", offset, cells), self.binary("mul", self.function("exp", size), 0.5)
-        offset = self.binary("sub", self.binary("mul", self.function("sigmoid", offset), 2.0), 0.5)
-        growth = self.function("sigmoid", size)
-        half = self.binary(
-            "mul", self.binary("mul", growth, growth), 2 * self.table[level][None, ..., None, None]
-        )
+        anchors = self.table[level][None, ..., None, None]
+        scale: np.ndarray | float = 2.0
+        if self.head.head in DARKNET_HEADS:
+            anchors, scale = anchors[:, :, :2] / self.head.strides[level], anchors[:, :, 2:]
+        offset = self.binary("mul", self.function("sigmoid", offset), scale)
+        offset = self.binary("sub", offset, (scale - 1) / 2)
+        if self.head.head == "darknet":
+            half = self.binary("mul", self.function("exp", size), anchors / 2)
+        else:
+            growth = self.function("sigmoid", size)
+            half = self.binary("mul", self.binary("mul", growth, growth), 2 * anchors)
         return self.binary("add", offset, cells), half
 
     def from_sides(self, box: Node) -> tuple[Node, Node]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trtx.nvidia.plugins.definition import Definition
-from trtx.nvidia.plugins.yolo_layer import YOLO_LAYER
+from trtx.nvidia.plugins.yolo_layer import DARKNET_LAYER, YOLO_LAYER
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class BuiltIn:
 
 
 # `trtx plugin build` writes the first when it is given no name.
-BUILT_IN = (BuiltIn(YOLO_LAYER, "--decode layers"),)
+BUILT_IN = (BuiltIn(YOLO_LAYER, "--decode layers"), BuiltIn(DARKNET_LAYER, "--decode layers"))
 
 
 def find_built_in(name: str) -> Definition | None:

@@ -1,7 +1,7 @@
 // One candidate of a YOLO head to its row, as YoloDecode describes it.
 // Four neighbouring threads share a candidate: one box value each, and every fourth class and extra.
 
-enum { ANCHOR = 0, GRID = 1, DFL = 2, DISTANCES = 3 };
+enum { ANCHOR = 0, GRID = 1, DFL = 2, DISTANCES = 3, DARKNET = 4, NEW_COORDS = 5 };
 constexpr int LANES = 4;
 
 __device__ inline float sigmoid(float x) { return 1.f / (1.f + expf(-x)); }
@@ -22,8 +22,8 @@ __device__ inline float expectation(const Box& logits, int first, const float* d
     return sum / weights;
 }
 
-// `box`, `classes` and `extras` give the candidate's logits by index. `table` holds its anchor's width and height,
-// or each bin's distance. `result` is its row, of `width` values.
+// `box`, `classes` and `extras` give the candidate's logits by index. `table` holds its anchor's width and height
+// (and Darknet's scale_x_y), or each bin's distance. `result` is its row, of `width` values.
 template <class Head, class Box, class Classes, class Extras>
 __device__ inline void decode(const Head& head, const float* table, float stride, int y, int x, const Box& box,
                               const Classes& classes, const Extras& extras, float* result, int width) {
@@ -57,14 +57,18 @@ __device__ inline void decode(const Head& head, const float* table, float stride
     // Lanes 0 to 3 find x1, y1, x2 and y2, in cells.
     const int axis = lane % 2;
     float centre = axis ? y : x, side;
-    if (head.head == ANCHOR || head.head == GRID) {
+    if (head.head != DFL && head.head != DISTANCES) {
         if (head.head == ANCHOR) {
             const float growth = 2.f * sigmoid(box[2 + axis]);
             side = growth * growth * table[axis];
             centre += sigmoid(box[axis]) * 2.f - .5f;
-        } else {
+        } else if (head.head == GRID) {
             side = expf(box[2 + axis]);
             centre += box[axis];
+        } else {  // Darknet's anchors are in pixels
+            const float growth = 2.f * sigmoid(box[2 + axis]);
+            side = (head.head == DARKNET ? expf(box[2 + axis]) : growth * growth) * table[axis] / stride;
+            centre += (sigmoid(box[axis]) - .5f) * table[2] + .5f;
         }
         score *= sigmoid(box[4]);
     } else {

@@ -32,7 +32,7 @@ TRTX_KERNEL {
     const Tensor& map = call.inputs[level];
     const int x = rest % map.shape[3], y = rest / map.shape[3] % map.shape[2];
     const int anchor = rest / (map.shape[3] * map.shape[2]);
-    const bool coupled = head.head == ANCHOR || head.head == GRID;
+    const bool coupled = head.head != DFL && head.head != DISTANCES;
     const int first = anchor * (map.shape[1] / head.anchors);
 
     const int width = call.output.shape[2];
@@ -41,6 +41,7 @@ TRTX_KERNEL {
                                  : Cell(call.inputs[head.levels + level], image, y, x, 0);
     const Cell extras = coupled || width == 6 ? Cell(map, image, y, x, first + 5 + head.classes)
                                               : Cell(call.inputs[2 * head.levels + level], image, y, x, 0);
-    const float* table = head.table + (head.head == ANCHOR ? (level * head.anchors + anchor) * 2 : 0);
+    const int per_anchor = head.head == ANCHOR ? 2 : head.head == DARKNET || head.head == NEW_COORDS ? 3 : 0;
+    const float* table = head.table + (level * head.anchors + anchor) * per_anchor;
     decode(head, table, head.strides[level], y, x, box, classes, extras, call.result() + row * width, width);
 }

@@ -1,0 +1,1 @@
+"""Imports Darknet's YOLO models from a .cfg and its weights."""
