@@ -1,18 +1,23 @@
-"""Write a netdef, a config and a .wts from a YOLOv5 or Ultralytics checkpoint."""
+"""Write a netdef, a config and a .wts from a YOLOv5 or Ultralytics checkpoint, or a Darknet model."""
 
 import argparse
 from pathlib import Path
 
+from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.importer.checkpoint.importing import import_checkpoint
+from trtx.importer.darknet import finding
+from trtx.importer.darknet.importing import import_darknet
+from trtx.weights import darknet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint",
         metavar="CHECKPOINT",
-        help="a .pt file, or a well-known name to download, such as yolo11n",
+        help="a .pt file, Darknet's .cfg or .weights, or a well-known name to download, such as yolo11n",
     )
+    parser.add_argument("--weights", metavar="FILE", help="for a Darknet .cfg; default: those of its name")
     parser.add_argument(
         "-o", "--output", metavar="DIR", required=True, help="gets config.yaml, netdef.yaml and weights.wts"
     )
@@ -33,5 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     use = [files.locate(name, Path()) for name in arguments.use]
     folder = files.locate(arguments.output, Path())
-    print(import_checkpoint(arguments.checkpoint, folder, use, arguments.trust))
+    named = files.locate(arguments.checkpoint)
+    if darknet.names_a_model(named):
+        if use:
+            raise TrtxError("--use is for a PyTorch checkpoint", "leave it out")
+        weights = files.locate(arguments.weights) if arguments.weights else None
+        print(import_darknet(*finding.pair(named, weights), folder))
+    elif arguments.weights:
+        raise TrtxError("--weights is for a Darknet .cfg", "leave it out: a checkpoint holds its own")
+    else:
+        print(import_checkpoint(arguments.checkpoint, folder, use, arguments.trust))
     return 0

@@ -51,6 +51,19 @@ def imported(checkpoint: Path, trust: bool, use: Sequence[Path]) -> Path:
     return folder / "config.yaml"
 
 
+def imported_from_darknet(named: Path, weight_file: Path | None) -> tuple[Path, Path]:
+    """Imports a Darknet model, named by its .cfg or its weights, and returns its config and those weights."""
+    from trtx.importer.darknet import finding, importing
+
+    cfg, found = finding.pair(named, weight_file)
+    folder = folder_of(found)
+    if _refresh(folder / "weights.wts", found, lambda: importing.import_darknet(cfg, found, folder)):
+        log.info(
+            "imported %s and %s into %s, where you can edit config.yaml and netdef.yaml", cfg, found, folder
+        )
+    return folder / "config.yaml", found
+
+
 def exported(checkpoint: Path) -> Path:
     """Converts the checkpoint's weights for a netdef that exists already, and returns the .wts."""
     wts = folder_of(checkpoint) / "exported.wts"

@@ -9,6 +9,7 @@ from trtx.compiler import config
 from trtx.errors import TrtxError
 from trtx.formats import files
 from trtx.frontend import checkpoints
+from trtx.weights import darknet
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ def resolve(
     elif blocks:
         raise TrtxError(
             "--use is for a checkpoint", "leave it out, or put the file under the netdef's `use:`"
+        )
+    elif isinstance(name, str | Path) and darknet.names_a_model(files.locate(name)):
+        stated = given.pop("weights", None)
+        source, checkpoint = checkpoints.imported_from_darknet(
+            files.locate(name), files.locate(stated) if stated else None
         )
     loaded = config.load(source, given)
     if not loaded.settings.onnx and checkpoints.is_checkpoint(loaded.weights_path):

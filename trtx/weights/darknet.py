@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,14 @@ from trtx.formats import files
 from trtx.weights.reader import is_darknet_header, is_finite, refuse_not_finite
 
 Shapes = Mapping[str, tuple[int, ...]]
+
+
+def names_a_model(path: Path) -> bool:
+    """Say whether a path that was given as a model means a Darknet one. A config may be called .cfg too."""
+    if path.suffix.lower() == ".cfg" and files.is_file(path):
+        with files.reading(path) as file:
+            return not re.search(rb"(?m)^(\xef\xbb\xbf)?(config|netdef) *:", file.read(1 << 20))
+    return path.suffix.lower() in (".cfg", ".weights") or is_binary(path)
 
 
 def is_binary(path: Path) -> bool:

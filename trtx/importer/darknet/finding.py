@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from trtx import weights as wts
 from trtx.errors import TrtxError
 from trtx.formats import files
+from trtx.weights import darknet
 
 log = logging.getLogger(__name__)
 
@@ -14,12 +16,28 @@ _SAVED_AS = re.compile(r"_(best|last|final|ema|\d+)$")  # what training adds to 
 _SHOWN = 8
 
 
-def cfg_for(weights: Path) -> Path:
+def pair(named: Path, weights: Path | None = None) -> tuple[Path, Path]:
+    """Return the .cfg and the weights, given one of them or both."""
+    if not files.is_file(named):
+        raise TrtxError("no such file", "check the path", place=named)
+    if named.suffix.lower() == ".cfg":
+        return named, weights or _weights_for(named)
+    return _cfg_for(named), weights or named
+
+
+def _cfg_for(weights: Path) -> Path:
     found = _near(weights, "cfg", ".cfg")
     for stem in (weights.stem, _SAVED_AS.sub("", weights.stem)):
         for path in found:
             if path.stem == stem:
                 return path
+    if not darknet.is_binary(weights):
+        wts.read(weights)  # which names any other kind of file
+        raise TrtxError(
+            "is a hex .wts, which does not hold the model's layers",
+            f"name the model too: trtx build MODEL --weights {weights}",
+            place=weights,
+        )
     raise TrtxError(
         "holds Darknet's weights, and no .cfg of its name is beside it to give the layers",
         _listed(found),
@@ -28,7 +46,7 @@ def cfg_for(weights: Path) -> Path:
     )
 
 
-def weights_for(cfg: Path) -> Path:
+def _weights_for(cfg: Path) -> Path:
     found = [*_near(cfg, "backup", ".weights"), *_near(cfg, "weights", ".wts")]
     for path in found:
         if path.stem == cfg.stem:

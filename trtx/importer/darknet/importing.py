@@ -20,18 +20,8 @@ PREFIX = "module_list"  # with the blocks' keys, this gives the weights the name
 _LETTERBOX_GREY = 128  # the nearest to Darknet's 0.5
 
 
-def is_darknet(path: Path) -> bool:
-    """Say whether a file is a .cfg or Darknet's binary weights. A hex .wts may be called .weights too."""
-    return path.suffix.lower() == ".cfg" or darknet.is_binary(path)
-
-
-def import_darknet(source: Path, folder: Path, weight_file: Path | None = None) -> Path:
-    """Write the three files in `folder`, and return the config.
-
-    `source` is the .cfg or the weights, and the other is found beside it unless `weight_file` is given.
-    """
-    if source.suffix.lower() != ".cfg":
-        source, weight_file = finding.cfg_for(source), weight_file or source
+def import_darknet(source: Path, weight_file: Path, folder: Path) -> Path:
+    """Write the three files in `folder` from a .cfg and its weights, and return the config."""
     net, sections = cfg.read(source)
     shape = (net.integer("channels", 3), *(_side(net, key) for key in ("height", "width")))
     network = layers.Network(shape[0], sections)
@@ -44,7 +34,6 @@ def import_darknet(source: Path, folder: Path, weight_file: Path | None = None) 
     definition = replace(netdef.load(yamlfile.parse(text, "netdef.yaml")), layers=tuple(lines), path=source)
     netdef.expand(definition, netdef.Request(place=source))
 
-    weight_file = weight_file or finding.weights_for(source)
     if weight_file.resolve() == (folder / "weights.wts").resolve():
         raise TrtxError(
             "would be replaced by its own import", "import into another folder", place=weight_file
