@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from trtx.errors import TrtxError
 
 if TYPE_CHECKING:
-    from trtx.analysis.probe import compare
     from trtx.frontend.building import build
+    from trtx.frontend.comparing import compare
     from trtx.importer.traced import from_module
     from trtx.netdef.compose import Network
     from trtx.nvidia.plugins.authoring import plugin
@@ -26,7 +26,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Network": "netdef.compose",
     "build": "frontend.building",
-    "compare": "analysis.probe",
+    "compare": "frontend.comparing",
     "from_module": "importer.traced",
     "load": "runtime.predictor",
     "plugin": "nvidia.plugins.authoring",
