@@ -44,7 +44,7 @@ def test_the_wheel_holds_the_package_and_its_data(wheel):
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == expected
     assert held >= {
-        "trtx/cli/cat.jpg",
+        "trtx/analysis/cat.jpg",
         "trtx/configs/labels/coco.txt",
         "trtx/configs/yolov5s.yaml",
         "trtx/netdefs/blocks/yolo.yaml",
@@ -93,6 +93,6 @@ def test_the_installed_command_builds_and_runs_a_shipped_model(wheel, tmp_path):
     weights.write(tmp_path / "random.wts", arrays)
     command = site / "bin/trtx"
     output(command, "build", "yolov5n", "--weights", "random.wts", "--size", "64", "--backend", "cpu", **away)
-    assert "cat" in output(command, "run", "random.engine", site / "trtx/cli/cat.jpg", **away).replace(
+    assert "cat" in output(command, "run", "random.engine", site / "trtx/analysis/cat.jpg", **away).replace(
         "cat.jpg", ""
     )

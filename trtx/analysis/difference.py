@@ -10,6 +10,9 @@ from trtx.graph import dims
 
 Norm = Literal["max", "rms", "elementwise"]
 
+# The relative error of a long sum of products in FP32, which depends on the order of its terms.
+FP32_NOISE = 1e-6
+
 
 @dataclass(frozen=True)
 class Difference:

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 
 from trtx.analysis.bench import measure
+from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine
 from trtx.tasks.image.frames import read_image
@@ -27,10 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.runs < 1 or (arguments.batch is not None and arguments.batch < 1):
         raise TrtxError("--runs and --batch must be 1 or more")
     engine = read_engine(arguments.engine)
-    if arguments.image:
-        frame = read_image(arguments.image)
-    else:
-        frame = cv2.resize(read_image(Path(__file__).with_name("cat.jpg")), (640, 480))
+    frame = read_image(arguments.image or PHOTOGRAPH)
+    if not arguments.image:
+        frame = cv2.resize(frame, (640, 480))
     found = measure(engine, frame, arguments.batch, arguments.runs, arguments.device)
     if arguments.json:
         print(json.dumps(asdict(found)))

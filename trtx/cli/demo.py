@@ -6,13 +6,12 @@ import tempfile
 from pathlib import Path
 
 from trtx import weights
+from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.frontend.building import build
 from trtx.runtime.predictor import load
 from trtx.tasks.results import describe
 
 log = logging.getLogger(__name__)
-
-PHOTOGRAPH = Path(__file__).with_name("cat.jpg")  # CC0, by Stefan van der Walt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

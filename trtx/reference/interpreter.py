@@ -9,16 +9,25 @@ from trtx.graph import Graph, Node, Parameter, dims, ops
 from trtx.reference import plugin_calls  # noqa: F401  (it enters its functions in the table)
 from trtx.reference.primitives import Context, compute
 
+_SUMMING = (ops.Conv, ops.Deconv, ops.Linear, ops.MatMul)
 
-def run(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+
+def run(graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0) -> dict[str, np.ndarray]:
     """Returns the graph's outputs, as float32, int32 or bool arrays."""
     wanted = set(graph.outputs.values())
-    found = {node.name: value for node, value in results(graph.pruned(), inputs) if node.name in wanted}
+    found = {node.name: x for node, x in results(graph.pruned(), inputs, noise) if node.name in wanted}
     return {name: found[node].contiguous().numpy() for name, node in graph.outputs.items()}
 
 
-def results(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[Node, torch.Tensor]]:
-    """Yields each node with its first result. None is held longer than later nodes need it."""
+def results(
+    graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0
+) -> Iterator[tuple[Node, torch.Tensor]]:
+    """Yields each node with its first result. None is held longer than later nodes need it.
+
+    `noise` is the relative size of random errors to add to each sum of products, as another order of
+    summing would. It shows how far the network magnifies rounding.
+    """
+    random = torch.Generator().manual_seed(0)
     symbols: dict[str, int] = {}
     last_reader = {name: node.name for node in graph.nodes for name in node.inputs}
     live: dict[str, tuple[torch.Tensor, ...]] = {}
@@ -31,6 +40,8 @@ def results(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[No
             computed = live[node.inputs[0]][node.op.index]
         else:
             computed = _compute(graph, node, [live[name][0] for name in node.inputs], symbols)
+            if noise and isinstance(node.op, _SUMMING) and isinstance(computed, torch.Tensor):
+                computed = computed * (1 + noise * torch.randn(computed.shape, generator=random))
         values = tuple(_rounded(x, node) for x in (computed if isinstance(computed, tuple) else [computed]))
         if node.name in last_reader:
             live[node.name] = values

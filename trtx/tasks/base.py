@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -14,6 +14,7 @@ from trtx.formats.manifest import Buffer, Manifest, Postprocess
 from trtx.graph.dims import Shape
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks.image.placement import Placement
+from trtx.tasks.pairs import Pair, by_name
 from trtx.tasks.results import Outputs, Result
 
 if TYPE_CHECKING:
@@ -126,6 +127,20 @@ class Task:
     ) -> Result:
         """Makes one image's result on the CPU. The outputs have no batch axis, and will be overwritten."""
         return Outputs({})
+
+    def output_pairs(
+        self, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], manifest: Manifest
+    ) -> Iterator[Pair]:
+        """Lines up one image's outputs with the reference's. By default they are compared value by value."""
+        names = [tensor.name for tensor in manifest.outputs]
+        return by_name(dict(zip(names, actual, strict=False)), dict(zip(names, expected, strict=False)))
+
+    def result_pairs(
+        self, result: Any, expected: Sequence[np.ndarray], manifest: Manifest, placement: Placement
+    ) -> Iterator[Pair]:
+        """Lines up one image's result with what the reference's outputs give. By default, array by array."""
+        right = self.postprocess([x.copy() for x in expected], manifest, placement, manifest.postprocess)
+        return (pair._replace(name=pair.name.lstrip("_")) for pair in by_name(vars(result), vars(right)))
 
     def gpu_stage(
         self, driver: Driver, manifest: Manifest, outputs: Sequence[DeviceOutput], network: tuple[int, ...]

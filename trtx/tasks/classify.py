@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from trtx.graph import dims
 from trtx.tasks.base import Head, Metric, MisfitError, Task
 from trtx.tasks.drawing import Canvas
 from trtx.tasks.image.placement import Placement
+from trtx.tasks.pairs import Pair
 from trtx.tasks.results import Result, labels_of, score_lines
 
 
@@ -46,6 +47,11 @@ class Classes(Result):
             canvas.caption(0, row * canvas.caption_height, label, score, index)
 
 
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    exponentials = np.exp(logits.ravel().astype(np.float64) - logits.max())
+    return exponentials / exponentials.sum()
+
+
 class Classify(Task):
     outputs = 1
     settings = ("top",)
@@ -64,9 +70,15 @@ class Classify(Task):
         self, outputs: Sequence[np.ndarray], manifest: Manifest, placement: Placement, settings: Postprocess
     ) -> Classes:
         (logits,) = outputs
-        exponentials = np.exp(logits.ravel().astype(np.float64) - logits.max())
-        best = np.argsort(-exponentials, kind="stable")[: settings.top]
-        return Classes(best, (exponentials[best] / exponentials.sum()).astype(np.float32), manifest.labels)
+        probabilities = _softmax(logits)
+        best = np.argsort(-probabilities, kind="stable")[: settings.top]
+        return Classes(best, probabilities[best].astype(np.float32), manifest.labels)
+
+    def result_pairs(
+        self, result: Classes, expected: Sequence[np.ndarray], manifest: Manifest, placement: Placement
+    ) -> Iterator[Pair]:
+        """Looks up the classes that the engine chose, since those with close scores may change places."""
+        yield Pair("scores", result.scores, _softmax(expected[0])[result.classes], 2.0, "")
 
     def metric(self, manifest: Manifest, images: Path, annotations: Path | None) -> Metric:
         from trtx.tasks.metrics.accuracy import Accuracy

@@ -16,10 +16,13 @@ from trtx.tasks import nms
 from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metric, MisfitError, Task, TaskInfo
 from trtx.tasks.drawing import Canvas, colour
 from trtx.tasks.image.placement import Placement
+from trtx.tasks.pairs import Pair, choices
 from trtx.tasks.results import Result, labels_of, score_lines
 
 if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
+
+_COMPARED = 300  # objects, in a check against the reference
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,6 +111,21 @@ class Detections(Result):
             canvas.caption(x, y - canvas.caption_height, label, score, index)
 
 
+def sides(rows: np.ndarray) -> np.ndarray:
+    """Returns the longer side of each box, as a column, but at least 8: the finest stride of most heads."""
+    return np.abs(rows[:, 2:4] - rows[:, :2]).max(1, keepdims=True, initial=8)
+
+
+def nearest(rows: np.ndarray, candidates: np.ndarray) -> list[int]:
+    """Finds the candidate that is most like each row, by its box and its score."""
+    columns = np.ascontiguousarray(candidates[:, :5].T)
+    found = []
+    for row, side in zip(rows, sides(rows)[:, 0], strict=True):
+        errors = np.abs(columns - row[:5, None])
+        found.append(int(np.fmin(errors[:4].sum(0) / side + errors[4], np.inf).argmin()))  # fmin drops NaN
+    return found
+
+
 class Detect(Task):
     outputs = 1
     settings = ("conf", "iou", "max_objects")
@@ -145,6 +163,56 @@ class Detect(Task):
             centre, half = records[:, :2], records[:, 2:4] / 2
             rows[:, :4] = np.hstack([centre - half, centre + half])
         return rows
+
+    def output_pairs(
+        self, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], manifest: Manifest
+    ) -> Iterator[Pair]:
+        """Compares every candidate, so that a wrong decoder shows even where the picture has no objects."""
+        rows, right = actual[0], expected[0]
+        if manifest.tensorrtx:  # which keeps only the best
+            rows = self.from_records(rows, manifest.tensorrtx)
+            right = right[nearest(rows, right)]
+        yield Pair("candidates' boxes", rows[:, :4], right[:, :4], sides(right))
+        # The background's scores are all near 0, and only their logarithms tell them apart.
+        logarithms = (np.log(np.maximum(x[:, 4], 1e-12)) for x in (rows, right))
+        yield Pair("candidates' scores", next(logarithms), next(logarithms), 8.0)
+        yield choices("candidates' classes", rows[:, 5], right[:, 5])
+        for pair in self.extra_pairs(rows, right, manifest):
+            yield pair._replace(name=f"candidates' {pair.name}", unit=None)
+        for tensor, found, wanted in zip(manifest.outputs[1:], actual[1:], expected[1:], strict=False):
+            yield Pair(tensor.name, found, wanted)
+
+    def result_pairs(
+        self, result: Any, expected: Sequence[np.ndarray], manifest: Manifest, placement: Placement
+    ) -> Iterator[Pair]:
+        """Pairs each object with the nearest candidate, since rounding can tip a threshold or a tie."""
+        candidates = nms.to_frame(expected[0], placement, manifest.point_size, self.rotated)
+        if not manifest.tensorrtx:  # whose floor, which may hide the best, is not in the manifest
+            conf, finite = manifest.postprocess.conf, np.isfinite(candidates[:, :5]).all(1)
+            found, best = result.scores.max(initial=conf), candidates[finite, 4].max(initial=conf)
+            yield Pair("best score", np.float32([found]), np.float32([best]), 4.0, "")
+        rows = result._rows[:_COMPARED]
+        right = candidates[nearest(rows, candidates)]
+        # A box that the frame clips to a sliver keeps the rounding of the whole.
+        floor = max(placement.frame) / 8
+        yield Pair("boxes", rows[:, :4], right[:, :4], np.maximum(sides(right), floor), "px")
+        yield Pair("scores", rows[:, 4], right[:, 4], 4.0, "")
+        yield from self.object_pairs(result, right, expected, manifest, placement)
+
+    def extra_pairs(self, rows: np.ndarray, right: np.ndarray, manifest: Manifest) -> Iterator[Pair]:
+        """Lines up the columns after the box, score and class, of candidates or of objects."""
+        return iter(())
+
+    def object_pairs(
+        self,
+        result: Any,
+        right: np.ndarray,
+        expected: Sequence[np.ndarray],
+        manifest: Manifest,
+        placement: Placement,
+    ) -> Iterator[Pair]:
+        """Lines up what the task adds to the first objects. `right` holds the reference's row for each."""
+        return self.extra_pairs(result._rows[: len(right)], right, manifest)
 
     def gpu_stage(
         self, driver: Driver, manifest: Manifest, outputs: Sequence[DeviceOutput], network: tuple[int, ...]

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from trtx.formats.manifest import Buffer
+from trtx.formats.manifest import Buffer, Manifest
 from trtx.graph.dims import Shape
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks.base import Head, Metadata, MisfitError
 from trtx.tasks.detect import Detect, Detections
+from trtx.tasks.pairs import Pair
 
 
 class RotatedBoxes(Detections):
@@ -45,6 +46,9 @@ class Obb(Detect):
     def check(self, head: Head) -> None:
         if not head.angle:
             raise MisfitError("a first output from a yolo_layer with an angle")
+
+    def extra_pairs(self, rows: np.ndarray, right: np.ndarray, manifest: Manifest) -> Iterator[Pair]:
+        yield Pair("angles", rows[:, 6], right[:, 6], np.pi, "rad")
 
     def record_columns(self, buffer: Buffer) -> slice:
         start = 6 + buffer.MASKS + 3 * buffer.points

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.formats.manifest import Buffer
+from trtx.formats.manifest import Buffer, Manifest
 from trtx.graph.dims import Shape
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks.base import Head, Metadata, MisfitError
-from trtx.tasks.detect import Detect, Detections
+from trtx.tasks.detect import Detect, Detections, sides
 from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.pairs import Pair
 
 # Paths through COCO's 17 keypoints: the face, the arms, the trunk and the legs.
 _LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 12, 6), (11, 13, 15), (12, 14, 16))
@@ -65,6 +66,18 @@ class Pose(Detect):
     def check(self, head: Head) -> None:
         if not head.keypoints:
             raise MisfitError("a first output from a yolo_layer with keypoints")
+
+    def extra_pairs(self, rows: np.ndarray, right: np.ndarray, manifest: Manifest) -> Iterator[Pair]:
+        if not len(rows):
+            return
+        found = rows[:, 6:].reshape(len(rows), -1, manifest.point_size)
+        wanted = right[:, 6:].reshape(*found.shape[:2], -1)
+        # tensorrtx's records hide a keypoint that is faint or outside its box.
+        shown = found[..., 2] != 0 if manifest.tensorrtx else np.ones(found.shape[:2], bool)
+        found, wanted, scale = found[shown], wanted[shown], sides(right)[shown.nonzero()[0]]
+        yield Pair("keypoints", found[:, :2], wanted[:, :2], scale, "px")
+        if wanted.shape[1] == 3:
+            yield Pair("keypoint scores", found[:, 2], wanted[:, 2], 4.0, "")
 
     def record_columns(self, buffer: Buffer) -> slice:
         return slice(6 + buffer.MASKS, 6 + buffer.MASKS + 3 * buffer.points)

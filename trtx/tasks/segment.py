@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from trtx.tasks.detect import Detect, Detections, NmsStage
 from trtx.tasks.drawing import Canvas, colour
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.masks import Masking, Masks, decode, word_counts
+from trtx.tasks.pairs import Pair, choices
 
 if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
@@ -71,6 +73,25 @@ class Segment(Detect):
     ) -> Instances:
         rows = super().postprocess(outputs, manifest, placement, settings)._rows
         return Instances(rows, manifest, decode(rows, outputs[1], placement))
+
+    def extra_pairs(self, rows: np.ndarray, right: np.ndarray, manifest: Manifest) -> Iterator[Pair]:
+        yield Pair("mask coefficients", rows[:, 6:], right[:, 6:])
+
+    def object_pairs(
+        self,
+        result: Instances,
+        right: np.ndarray,
+        expected: Sequence[np.ndarray],
+        manifest: Manifest,
+        placement: Placement,
+    ) -> Iterator[Pair]:
+        """Compares the first ten masks, cutting the reference's to the engine's boxes."""
+        if count := min(len(right), 10):
+            rows = np.hstack([result._rows[:count, :6], right[:count, 6:]])
+            wanted = np.array(list(decode(rows, expected[1], placement).unpacked(rows[:, :4])))
+            found = np.array(list(itertools.islice(result.each_mask(), count)))
+            either = found | wanted
+            yield choices("masks", found[either], wanted[either])
 
     def gpu_stage(
         self, driver: Driver, manifest: Manifest, outputs: Sequence[DeviceOutput], network: tuple[int, ...]

@@ -9,7 +9,14 @@ from trtx.nvidia.plugins.yolo_layer import DARKNET_LAYER, YOLO_LAYER
 @dataclass(frozen=True)
 class BuiltIn:
     definition: Definition
-    flag_to_avoid: str  # with which a build does without it
+    flag_to_avoid: str  # with which a build does without it: `--KEY VALUE` or `--set KEY=VALUE`
+
+    @property
+    def setting_to_avoid(self) -> tuple[str, str]:
+        """The config key and the value that `flag_to_avoid` stands for."""
+        flag, value = self.flag_to_avoid.split()
+        key, value = value.split("=") if flag == "--set" else (flag.removeprefix("--"), value)
+        return key, value
 
 
 # `trtx plugin build` writes the first when it is given no name.

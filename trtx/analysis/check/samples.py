@@ -1,0 +1,42 @@
+"""Makes what a check feeds to an engine: the shipped photograph, or noise for a model that takes no image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtx.analysis.photograph import PHOTOGRAPH
+from trtx.formats.manifest import Manifest
+from trtx.graph import dims
+from trtx.runtime.sizing import Sizing
+from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.placement import Placement
+from trtx.tasks.image.preprocess import to_tensor
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: list[np.ndarray]  # a whole batch for each of the engine's inputs
+    frame: np.ndarray | None = None  # the picture, which is last in the batch
+    placement: Placement | None = None
+
+    @property
+    def source(self) -> str:
+        """How `trtx probe` is given the same input."""
+        return "noise:0" if self.frame is None else str(PHOTOGRAPH)
+
+
+def sample(manifest: Manifest, number: int) -> Sample:
+    """Returns the first sample or the second, whose picture is mirrored."""
+    ranges = [manifest.profiles[0][tensor.name] for tensor in manifest.inputs]
+    if len(ranges) > 1 or not dims.is_image(ranges[0].max):
+        random = np.random.default_rng(number)
+        return Sample([random.random((each.min[0], *each.opt[1:]), np.float32) for each in ranges])
+    sizing = Sizing(manifest)
+    frame = read_image(PHOTOGRAPH)[:, :: -1 if number else 1]
+    frame = np.ascontiguousarray(frame[..., np.arange(max(sizing.channels, 3)) % 3])
+    placement = sizing.place((frame.shape[0], frame.shape[1]))
+    # Blank images come first, so that a layer which reads the wrong one is caught.
+    count = min(2, sizing.capacity(placement.network))
+    batch = np.zeros(sizing.shape(count, placement.network), np.float32)
+    batch[-1] = to_tensor(frame, placement, manifest.preprocess, sizing.channels)
+    return Sample([batch], frame, placement)
