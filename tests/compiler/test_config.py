@@ -67,7 +67,7 @@ def test_a_file_saved_on_windows_equals_a_clean_one(load):
         ("postprocess:\n  conf: 25", 4, "postprocess.conf cannot be 25", "less than or equal to 1"),
         ("postprocess:\n  conf: 0,5", 4, "cannot be 0,5", "number"),
         ("postprocess:\n  iou: nan", 4, "cannot be nan", "finite"),
-        ("preprocess:\n  std: [1, 2]", 4, "preprocess.std", "one value, or three"),
+        ("preprocess:\n  std: []", 4, "preprocess.std", "one value, or one for each"),
         ("preprocess:\n  std: 0", 4, "preprocess.std", "greater than 0"),
         ("size: 64*96", 3, "size cannot be 64*96", "HEIGHTxWIDTH"),
         ("size: 64x", 3, "size cannot be 64x", "HEIGHTxWIDTH"),

@@ -20,7 +20,7 @@ def decoded(monkeypatch):
     """File N is a frame that is red in column N % 10 + 1. This lists those that have been read."""
     frames = []
 
-    def read(path):
+    def read(path, channels):
         frame, left = np.zeros((64, 96, 3), np.uint8), 8 * (int(path.stem) % 10 + 1)
         frame[16:24, left : left + 8, 2] = 255
         frames.append(weakref.ref(frame))

@@ -11,7 +11,7 @@ from trtx.analysis.bench import measure
 from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine
-from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.frames import frame_channels, from_bgr, read_image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.runs < 1 or (arguments.batch is not None and arguments.batch < 1):
         raise TrtxError("--runs and --batch must be 1 or more")
     engine = read_engine(arguments.engine)
-    frame = read_image(arguments.image or PHOTOGRAPH)
-    if not arguments.image:
-        frame = cv2.resize(frame, (640, 480))
+    channels = frame_channels(engine.manifest)
+    if arguments.image:
+        frame = read_image(arguments.image, channels)
+    else:
+        frame = from_bgr(cv2.resize(read_image(PHOTOGRAPH), (640, 480)), channels)
     found = measure(engine, frame, arguments.batch, arguments.runs, arguments.device)
     if arguments.json:
         print(json.dumps(asdict(found)))

@@ -36,9 +36,9 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _one_or_three(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(values) not in (1, 3):
-        raise ValueError("give one value, or three: one for each channel")
+def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+    if not 1 <= len(values) <= dims.MAX_CHANNELS:
+        raise ValueError("give one value, or one for each channel")
     return values
 
 
@@ -55,7 +55,7 @@ def _known_task(name: str) -> str:
     return name
 
 
-PerChannel = AfterValidator(_one_or_three)
+PerChannel = AfterValidator(_per_channel)
 AnyCase = BeforeValidator(_lower_case)
 OneOrMore = BeforeValidator(_listed)
 Fraction = Annotated[float, Field(ge=0, le=1)]

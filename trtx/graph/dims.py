@@ -11,6 +11,7 @@ from typing import TypeAlias
 from trtx.errors import TrtxError
 
 Term: TypeAlias = tuple[tuple[str, ...], int]  # a sorted product of symbols, and its coefficient
+MAX_CHANNELS = 128  # of an image; the letterbox's arguments hold a mean and a deviation for each
 
 
 class IndivisibleError(TrtxError):
@@ -113,8 +114,8 @@ def fixed(size: Dim, what: str) -> int:
 
 
 def is_image(shape: Shape) -> bool:
-    """Whether frames can be turned into it: NCHW, grey or in colour."""
-    return len(shape) == 4 and shape[1] in (1, 3)
+    """Returns whether frames can be turned into it: NCHW, in grey, in colour or of a model's own bands."""
+    return len(shape) == 4 and shape[1] in range(1, MAX_CHANNELS + 1)
 
 
 def show(shape: Iterable[Dim]) -> str:

@@ -71,12 +71,14 @@ class _Batch:
 class Queue:
     """Made by `Predictor.queue`. Close it, or use it in a `with` block."""
 
-    def __init__(self, backend: Backend, settings: Postprocess, streams: int, buffers: int) -> None:
+    def __init__(
+        self, backend: Backend, settings: Postprocess, streams: int, buffers: int, channels: int = 3
+    ) -> None:
         if not 1 <= streams <= buffers <= 64:
             raise TrtxError(
                 f"{streams} streams cannot share {buffers} buffers", "keep 1 <= streams <= buffers <= 64"
             )
-        self._settings = settings
+        self._settings, self._channels = settings, channels
         self._free = [backend.lane() for _ in range(buffers)]
         for lane in self._free:
             lane.prepare()
@@ -105,7 +107,7 @@ class Queue:
         """
         settings, future = self._settings.changed(conf=conf, iou=iou), Future()
         try:
-            frame = as_frame(image)
+            frame = as_frame(image, self._channels)
         except TrtxError as error:
             future.set_exception(error)
             return future
@@ -128,7 +130,7 @@ class Queue:
 
     def commits(self, images: Iterable[Any], **options: Any) -> list[Future]:
         """`commit` for each image, with the same options. One that times out fails its own future."""
-        check_several(images, "call `commit(image)`")
+        check_several(images, "call `commit(image)`", self._channels)
         committed = []
         for image in images:
             try:

@@ -8,7 +8,8 @@ from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine, Postprocess
 from trtx.reference import interpreter, plugin_calls, stored
 from trtx.runtime.sizing import Sizing
-from trtx.tasks.image.frames import DeviceFrame, Frame
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import Frame, frame_channels, is_on_device
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.preprocess import to_tensor
 from trtx.tasks.postprocess import interpret
@@ -30,7 +31,7 @@ class CpuBackend:
         return interpreter.run(self.graph, inputs)
 
     def empty_frame(self, height: int, width: int) -> np.ndarray:
-        return np.empty((height, width, 3), np.uint8)
+        return np.empty((height, width, frame_channels(self.manifest)), np.uint8)
 
 
 class CpuLane:
@@ -43,7 +44,7 @@ class CpuLane:
         """It keeps nothing between batches."""
 
     def reserve(self, frame: Frame, settings: Postprocess) -> Callable[[], None] | None:
-        if isinstance(frame, DeviceFrame):
+        if isinstance(frame, DeviceFrame) or is_on_device(frame):
             raise TrtxError(
                 "a CPU engine cannot read a CUDA array", "copy it to the host, or build for TensorRT"
             )

@@ -16,7 +16,7 @@ from trtx.formats.manifest import Engine, Postprocess, read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.backend import Backend, Lane
 from trtx.runtime.batching import Queue
-from trtx.tasks.image.frames import as_frame, check_several
+from trtx.tasks.image.frames import as_frame, check_several, frame_channels
 from trtx.tasks.image.placement import unmoved
 from trtx.tasks.postprocess import interpret
 from trtx.tasks.results import Outputs, Result
@@ -63,6 +63,7 @@ class Predictor:
     def __init__(self, engine: Engine, backend: Backend) -> None:
         self.manifest = engine.manifest
         self._backend = backend
+        self._channels = frame_channels(self.manifest)
         self._lock = threading.Lock()
         self._lane: Lane | None = None
 
@@ -73,9 +74,9 @@ class Predictor:
         self, images: Iterable[Any], *, conf: float | None = None, iou: float | None = None
     ) -> list[Result]:
         """Each image's result. They run in batches as large as the engine takes."""
-        check_several(images, "call `predictor(image)`")
+        check_several(images, "call `predictor(image)`", self._channels)
         settings = self.manifest.postprocess.changed(conf=conf, iou=iou)
-        frames = [as_frame(image) for image in images]
+        frames = [as_frame(image, self._channels) for image in images]
         results: list[Result] = []
         with self._lock:
             # A call that is interrupted leaves its lane half filled, and does not put it back.
@@ -91,7 +92,7 @@ class Predictor:
 
     def queue(self, *, streams: int = 2, buffers: int = 4) -> Queue:
         """A queue for throughput. It runs `streams` batches at once, and holds at most `buffers` in all."""
-        return Queue(self._backend, self.manifest.postprocess, streams, buffers)
+        return Queue(self._backend, self.manifest.postprocess, streams, buffers, self._channels)
 
     def infer(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The network alone: tensors in, by name if there are several, and every output back."""

@@ -23,7 +23,7 @@ from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, load
 from trtx.serve import sources, streaming
 from trtx.serve.streaming import Outcome
-from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.frames import frame_channels, read_image
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def predict(
             if error := outcome.error:
                 yield streaming.failed(path, TrtxError(error.cause, *error.hints))
             elif keep_frames:
-                yield _with_frame(replace(outcome, source=path))
+                yield _with_frame(replace(outcome, source=path), frame_channels(engine.manifest))
             else:
                 yield replace(outcome, source=path)
             bar.update()
@@ -65,10 +65,10 @@ def _still(source: sources.Source) -> Path:
     return source
 
 
-def _with_frame(outcome: Outcome[Path]) -> Outcome[Path]:
+def _with_frame(outcome: Outcome[Path], channels: int) -> Outcome[Path]:
     """Reading the file again costs less than sending its pixels."""
     try:
-        return replace(outcome, frame=read_image(outcome.source))
+        return replace(outcome, frame=read_image(outcome.source, channels))
     except TrtxError as error:
         return streaming.failed(outcome.source, error)
 

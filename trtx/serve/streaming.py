@@ -22,7 +22,7 @@ from trtx.formats import finding, tensorfile
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, results_of_tensors
 from trtx.serve import sources
-from trtx.tasks.image.frames import Moment, read_image
+from trtx.tasks.image.frames import Moment, frame_channels, read_image
 from trtx.tasks.results import Result
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,8 @@ class _Run:
 
         pending: deque[Callable[[], Outcome[Any]]] = deque()
         try:
+            if (channels := frame_channels(self.predictor.manifest)) != 3:
+                raise TrtxError(f"is a video, and the model takes {channels} channels", "give it TIFF files")
             video = Video(source)
             # A live frame is run alone and at once: any that waited behind it would be stale.
             queue, ahead = (None, 1) if video.live else (self.queue(), self.ahead)
@@ -108,9 +110,9 @@ class _Run:
 
     def _start(self, queue: Queue | None, source: Path | sources.Named) -> Callable[[], Outcome[Any]]:
         """Reads a source and sets it running. What it returns waits for the outcome."""
-        if isinstance(source, Path) and not sources.is_raw(source):
-            return self._commit(queue, source, read_image(source))
         manifest = self.predictor.manifest
+        if isinstance(source, Path) and not sources.is_raw(source):
+            return self._commit(queue, source, read_image(source, frame_channels(manifest)))
         inputs = _read_inputs(source, [tensor.name for tensor in manifest.inputs])
         return partial(Outcome, source, results_of_tensors(self.predictor, inputs, manifest.postprocess))
 

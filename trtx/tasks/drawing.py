@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from trtx.tasks.image.fonts import Fonts
+from trtx.tasks.image.frames import to_bgr
+from trtx.tasks.image.yuv import YuvFrame
 from trtx.tasks.results import Result
 
 
@@ -18,8 +20,8 @@ def colour(index: int) -> tuple[int, int, int]:
 class Canvas:
     """A copy of a frame, with lines and captions in proportion to its size."""
 
-    def __init__(self, frame: np.ndarray, fonts: Fonts) -> None:
-        self.picture = Image.fromarray(np.ascontiguousarray(frame[..., ::-1]))
+    def __init__(self, frame: np.ndarray | YuvFrame, fonts: Fonts) -> None:
+        self.picture = Image.fromarray(np.ascontiguousarray(to_bgr(frame)[..., ::-1]))
         self.pen = ImageDraw.Draw(self.picture)
         self.line_width = max(1, round(sum(self.picture.size) / 600))
         self.caption_height = 8 * self.line_width + 4
@@ -35,7 +37,7 @@ class Canvas:
         self.pen.text((x + line, y + height / 2), text, "white", font, anchor="lm")
 
 
-def annotate(frame: np.ndarray, result: Result, fonts: Fonts | None = None) -> Image.Image:
+def annotate(frame: np.ndarray | YuvFrame, result: Result, fonts: Fonts | None = None) -> Image.Image:
     """Draws on a copy of the frame. Pass the same `fonts` for every frame of a run, so that it warns once."""
     canvas = Canvas(frame, fonts or Fonts())
     result._draw(canvas)

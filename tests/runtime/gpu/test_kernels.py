@@ -14,7 +14,7 @@ from trtx.nvidia.engines import layout
 from trtx.runtime.gpu import kernels
 from trtx.runtime.gpu.staging import Staging, sampled_rows
 from trtx.tasks import masks
-from trtx.tasks.image.frames import DeviceFrame
+from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.placement import place
 from trtx.tasks.image.preprocess import to_tensor
 from trtx.tasks.nms import Suppression, suppress, to_frame
@@ -46,18 +46,20 @@ def staged(driver, capacity, preprocess):
     return stream, Staging(driver, stream, capacity, preprocess, 1)
 
 
-def letterboxed(driver, frames, preprocess, tensor, channels=3, capacity=1):
-    """What the kernel makes of each frame, and what the CPU does."""
+def letterboxed(driver, frames, preprocess, tensor, channels=3, capacity=1, twins=None):
+    """Yields what the kernel makes of each frame, and what the CPU does of it, or of its twin on the host."""
     shape = (1, channels, *NETWORK)
     stream, staging = staged(driver, capacity, preprocess)
-    for frame in frames:
+    for index, frame in enumerate(frames):
         placement = place(frame.shape[:2], NETWORK, preprocess)
-        expected = layout.pack(tensor, to_tensor(frame, placement, preprocess, channels)[None])
+        twin = twins[index] if twins else frame
+        expected = layout.pack(tensor, to_tensor(twin, placement, preprocess, channels)[None])
         actual = np.empty_like(expected)
         staging.clear()
         staging.reserve(frame, placement, Postprocess())()
         with driver.current():
             memory = driver.allocate(actual.nbytes)
+            driver.upload(memory.pointer, np.zeros_like(actual), stream)  # HWC8's padding is never written
             staging.upload(1)
             kernels.Letterbox(driver, tensor, shape, memory.pointer, preprocess).enqueue(
                 staging.frames, stream
@@ -136,7 +138,9 @@ def test_letterbox_equals_opencv_exactly(driver, resize, skip_rows, capacity):
 )
 def test_letterbox_writes_each_layout(driver, fold, channels_last, channels):
     tensor = TensorInfo(name="x", shape=(), dtype="float16", fold=fold, channels_last=channels_last)
-    preprocess = Preprocess(order="bgr", pad=7, mean=(0.1, 0.2, 0.3), std=(0.5, 0.6, 0.7))
+    preprocess = Preprocess(
+        order="bgr", pad=7, mean=(0.1, 0.2, 0.3)[:channels], std=(0.5, 0.6, 0.7)[:channels]
+    )
     for actual, expected in letterboxed(driver, [picture((301, 203))], preprocess, tensor, channels):
         np.testing.assert_array_equal(actual, expected)
 

@@ -8,7 +8,7 @@ from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.formats.manifest import Manifest
 from trtx.graph import dims
 from trtx.runtime.sizing import Sizing
-from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.frames import from_bgr, has_bands, read_image
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.preprocess import to_tensor
 
@@ -21,8 +21,8 @@ class Sample:
 
     @property
     def source(self) -> str:
-        """How `trtx probe` is given the same input."""
-        return "noise:0" if self.frame is None else str(PHOTOGRAPH)
+        """How `trtx probe` is given the same input, or noise where the photograph has too few channels."""
+        return "noise:0" if self.frame is None or has_bands(self.frame.shape[2]) else str(PHOTOGRAPH)
 
 
 def sample(manifest: Manifest, number: int) -> Sample:
@@ -33,7 +33,7 @@ def sample(manifest: Manifest, number: int) -> Sample:
         return Sample([random.random((each.min[0], *each.opt[1:]), np.float32) for each in ranges])
     sizing = Sizing(manifest)
     frame = read_image(PHOTOGRAPH)[:, :: -1 if number else 1]
-    frame = np.ascontiguousarray(frame[..., np.arange(max(sizing.channels, 3)) % 3])
+    frame = np.ascontiguousarray(from_bgr(frame, sizing.channels))
     placement = sizing.place((frame.shape[0], frame.shape[1]))
     # Blank images come first, so that a layer which reads the wrong one is caught.
     count = min(2, sizing.capacity(placement.network))

@@ -14,6 +14,7 @@ from trtx.analysis.probe.report import Report
 from trtx.errors import TrtxError
 from trtx.formats import files, tensorfile
 from trtx.graph import dims, ops
+from trtx.tasks.image.frames import has_bands
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def picture(report: Report, layer: str, side: int) -> bytes | None:
     tensor = report.tensors[layer]
     if tensor.ndim != 4:
         return None
-    if isinstance(report.model.graph[layer].op, ops.Input) and dims.is_image(tensor.shape):
+    if isinstance(report.model.graph[layer].op, ops.Input) and not has_bands(tensor.shape[1]):
         return pictures.input_picture(tensor, report.model.config.settings.preprocess)
     return pictures.feature_maps(tensor, side)
 

@@ -113,15 +113,15 @@ def _by_input(tensors: Mapping[str, np.ndarray], names: list[str], where: object
 
 
 def _preprocessed(bound: Model, image: Any) -> Feed:
-    frame = as_frame(image)
-    if not isinstance(frame, np.ndarray):
-        raise TrtxError("a probe cannot read a CUDA array", "copy it to the host")
     (name, shape), *others = _shapes(bound).items()
     if others or not dims.is_image(shape):
         raise TrtxError(
             f"{bound.config.name} takes no image: {name} is {dims.show(shape)}",
             "give a tensor, fill:VALUE or noise:SEED",
         )
+    frame = as_frame(image, shape[1])
+    if not isinstance(frame, np.ndarray):
+        raise TrtxError("a probe cannot read a CUDA array", "copy it to the host")
     preprocess = bound.config.settings.preprocess
     placement = place((frame.shape[0], frame.shape[1]), (shape[2], shape[3]), preprocess)
     tensor = to_tensor(frame, placement, preprocess, shape[1])

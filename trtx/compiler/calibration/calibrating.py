@@ -117,7 +117,7 @@ def tensors(single: Model, images: Sequence[Path], doing: str) -> Iterator[dict[
     readable = False
     for path in tqdm(images, doing, leave=False, disable=None if log.isEnabledFor(logging.INFO) else True):
         try:
-            frame = read_image(path)
+            frame = read_image(path, channels)
         except TrtxError as error:
             with tqdm.external_write_mode():
                 log.warning("left out %s: %s", path, error.cause)

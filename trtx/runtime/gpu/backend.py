@@ -13,7 +13,8 @@ from trtx.nvidia.cuda import Driver, Stream
 from trtx.nvidia.engines import layout
 from trtx.nvidia.engines.plan import Context, Plan
 from trtx.runtime.gpu.lane import GpuLane
-from trtx.tasks.image.frames import DeviceFrame, Frame
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import Frame, frame_channels
 
 
 class GpuBackend:
@@ -28,7 +29,7 @@ class GpuBackend:
         return GpuLane(self.plan, self._gpu_nms, self._pinned.locate)
 
     def empty_frame(self, height: int, width: int) -> np.ndarray:
-        return self._pinned.allocate(height, width)
+        return self._pinned.allocate(height, width, frame_channels(self.plan.manifest))
 
     def context(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Context, Stream]:
         if self._latest is None or self._latest[0] != shapes:
@@ -61,16 +62,18 @@ class PinnedFrames:
         self._driver = driver
         self._pointers: dict[int, int] = {}  # by the frame's id
 
-    def allocate(self, height: int, width: int) -> np.ndarray:
+    def allocate(self, height: int, width: int, channels: int) -> np.ndarray:
         with self._driver.current():
-            pinned = self._driver.pin(height * width * 3)
-        frame = pinned.array.reshape(height, width, 3)
+            pinned = self._driver.pin(height * width * channels)
+        frame = pinned.array.reshape(height, width, channels)
         self._pointers[id(frame)] = pinned.pointer
         weakref.finalize(frame, self._pointers.pop, id(frame))
         return frame
 
     def locate(self, frame: Frame) -> Frame:
         pointer = self._pointers.get(id(frame))
-        if pointer is None:
+        if pointer is None or not isinstance(frame, np.ndarray):
             return frame
-        return DeviceFrame(pointer, (frame.shape[0], frame.shape[1]), frame.strides, None, frame)
+        return DeviceFrame(
+            pointer, (frame.shape[0], frame.shape[1]), frame.strides, None, frame, frame.shape[2]
+        )

@@ -2,9 +2,13 @@
 
 import struct
 
+import numpy as np
+
 from trtx.formats.manifest import Preprocess, TensorInfo
+from trtx.graph import dims
 from trtx.nvidia.cuda import Driver, Stream
 from trtx.nvidia.engines import layout
+from trtx.tasks.image.frames import has_bands
 from trtx.tasks.image.preprocess import statistics
 from trtx.tasks.kernels import BLOCK, source
 
@@ -18,12 +22,13 @@ class Letterbox:
         self, driver: Driver, tensor: TensorInfo, shape: tuple[int, ...], pointer: int, preprocess: Preprocess
     ) -> None:
         batch, channels, height, width = shape
-        mean, deviation = statistics(preprocess, 3)
+        name, room = ("letterbox_bands", dims.MAX_CHANNELS) if has_bands(channels) else ("letterbox", 3)
+        mean, deviation = (np.resize(values, room) for values in statistics(preprocess, channels))
         self._driver = driver
-        self._kernel = driver.kernel(source("letterbox.cu"), "letterbox")
+        self._kernel = driver.kernel(source("letterbox.cu"), name)
         self._grid = (-(-height * width // BLOCK), batch)
         self._settings = struct.pack(
-            "<Q4q8i7f4x",
+            f"<Q4q8if4x{2 * room}f",
             *(pointer, *layout.strides(tensor, shape), height, width, channels, tensor.fold),
             *(tensor.dtype == "float16", _INTERPOLATIONS.index(preprocess.interpolation)),
             *(preprocess.order == "rgb", preprocess.pad, preprocess.divide, *mean.flat, *deviation.flat),

@@ -17,7 +17,7 @@ def preprocess(manifest: Manifest, inputs: Mapping[str, np.ndarray]) -> dict[str
     """From image files, [batch, 1], to the engine's input and each frame's height and width."""
     tensors, sizes = [], []
     for index, data in enumerate(inputs["image"].ravel()):
-        frame = decode_image(data, f"image {index}")
+        frame = decode_image(data, f"image {index}", manifest.image.opt[1])
         sizes.append(frame.shape[:2])
         placement = _placement(manifest, *frame.shape[:2])
         tensors.append(to_tensor(frame, placement, manifest.preprocess, manifest.image.opt[1]))

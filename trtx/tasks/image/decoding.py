@@ -57,11 +57,11 @@ _filters_lock = threading.RLock()  # the warning filters belong to the whole pro
 
 def decode(file: BinaryIO, place: object) -> np.ndarray:
     """Gives the file's pixels as [height, width, BGR]."""
-    with _open(file, place) as header:
+    with open_header(file, place) as header:
         header_end = file.tell()
         check_size(header.width * header.height, place)
         with _decoding(header, place):
-            _check_single(header, place)
+            check_single(header, place)
             if header.format in ("JPEG", "MPO"):
                 file.seek(0)
                 frame = jpeg.decode(file.read(), header, header_end)
@@ -71,7 +71,7 @@ def decode(file: BinaryIO, place: object) -> np.ndarray:
             else:
                 frame = np.ascontiguousarray(from_pillow(header, place))
     if frame is None:
-        raise _damaged(place)
+        raise damaged(place)
     return frame
 
 
@@ -103,7 +103,7 @@ def _closed_unread(image: Any) -> bool:
     return bool(getattr(image, "tile", None)) and (image.fp is None or getattr(image.fp, "closed", False))
 
 
-def _open(file: BinaryIO, place: object) -> Image.Image:
+def open_header(file: BinaryIO, place: object) -> Image.Image:
     """Reads only the header, so that a video or an oversized picture is refused unread."""
     try:
         with _without_bomb_warning():
@@ -150,10 +150,10 @@ def _undecodable(image: Image.Image, error: BaseException, place: object) -> Trt
             "copy it again, or save it uncompressed",
             place=place,
         )
-    return _damaged(place)
+    return damaged(place)
 
 
-def _check_single(header: Any, place: object) -> None:
+def check_single(header: Any, place: object) -> None:
     """Refuses pages and animations, whose later pictures would be passed over."""
     if header.format not in ("TIFF", "GIF", "PNG", "WEBP", "AVIF") or not getattr(
         header, "is_animated", False
@@ -201,7 +201,7 @@ def _from_opencv(data: bytes, header: Any, place: object) -> np.ndarray | None:
     return bit_depth.to_uint8(frame, place)
 
 
-def _damaged(place: object) -> TrtxError:
+def damaged(place: object) -> TrtxError:
     return TrtxError("cannot be decoded: it is damaged or cut short", "copy or save it again", place=place)
 
 

@@ -1,9 +1,9 @@
-"""What users hand over as an image, as height x width x BGR bytes on the host or the GPU."""
+"""What users hand over as an image, as bytes on the host or the GPU: BGR, YUV, or a model's own bands."""
 
 import io
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,24 +13,15 @@ from PIL import Image
 
 from trtx.errors import TrtxError
 from trtx.formats import files
-from trtx.tasks.image import decoding
+from trtx.formats.manifest import Manifest
+from trtx.graph import dims
+from trtx.tasks.image import bands, decoding
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.yuv import YuvFrame
 
 MAX_PIXELS = decoding.MAX_PIXELS
-_EXPECTED = "give a path, or uint8 pixels as [height, width, 3] in BGR order"
 
-
-@dataclass(frozen=True)
-class DeviceFrame:
-    """Pixels that kernels can read where they are."""
-
-    pointer: int
-    shape: tuple[int, int]
-    strides: tuple[int, ...]  # bytes between rows, pixels and colours
-    stream: int | None  # to wait for, numbered as `__cuda_array_interface__` does
-    owner: object
-
-
-Frame: TypeAlias = np.ndarray | DeviceFrame
+Frame: TypeAlias = np.ndarray | DeviceFrame | YuvFrame
 
 
 @dataclass(frozen=True)
@@ -42,58 +33,107 @@ class Moment:
     rate: Fraction  # the video's nominal frames a second
 
 
-def read_image(path: Path) -> np.ndarray:
-    """The picture as a viewer shows it: rotated as its EXIF says, in 8-bit colour."""
+def frame_channels(manifest: Manifest) -> int:
+    """Returns how many channels this engine's frames have. A grey model takes colour, and converts it."""
+    shape = manifest.profiles[0][manifest.inputs[0].name].max
+    return shape[1] if dims.is_image(shape) and has_bands(shape[1]) else 3
+
+
+def has_bands(channels: int) -> bool:
+    """Returns whether a model of this many channels takes an image's bands as they are, and not colours."""
+    return channels not in (1, 3)
+
+
+def read_image(path: Path, channels: int = 3) -> np.ndarray:
+    """Reads a file for a model of this many channels. Colour is made upright, and brought to 8 bits."""
     with files.reading(path) as file:
+        if has_bands(channels):
+            return bands.decode(file.read(), channels, path)
         return decoding.decode(file if file.seekable() else io.BytesIO(file.read()), path)
 
 
-def decode_image(data: bytes, place: object = None) -> np.ndarray:
+def decode_image(data: bytes, place: object = None, channels: int = 3) -> np.ndarray:
+    if has_bands(channels):
+        return bands.decode(data, channels, place)
     return decoding.decode(io.BytesIO(data), place)
 
 
-def as_frame(image: Any) -> Frame:
-    if isinstance(image, str | os.PathLike):
-        return read_image(Path(image))
-    if not isinstance(image, np.ndarray):
-        if isinstance(image, DeviceFrame):
+def as_frame(image: Any, channels: int = 3) -> Frame:
+    """Returns the image as a frame for a model of this many channels."""
+    if isinstance(image, np.ndarray):
+        _check(image.shape, image.dtype, channels)
+        if has_bands(channels) or image.shape[2:] == (3,):
             return image
-        if isinstance(image, Image.Image):
-            return decoding.from_pillow(image, getattr(image, "filename", None) or "the PIL image")
-        if hasattr(image, "__cuda_array_interface__"):
-            return _on_device(image)
-        raise TrtxError(f"a {type(image).__name__} is not an image", _EXPECTED)
-    _check(image.shape, image.dtype)
-    if image.ndim == 3 and image.shape[2] >= 3:
-        return image if image.shape[2] == 3 else image[..., :3]
-    return np.broadcast_to(image.reshape(*image.shape[:2], 1), (*image.shape[:2], 3))
+        return image[..., :3] if image.shape[2:] == (4,) else _grey_as_colour(image)
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image), channels)
+    if isinstance(image, DeviceFrame | YuvFrame):
+        found = image.channels if isinstance(image, DeviceFrame) else 3
+        bands.check_count(found, channels if has_bands(channels) else 3)
+        return image
+    if isinstance(image, Image.Image):
+        if has_bands(channels):
+            raise TrtxError(
+                f"a PIL image does not say how its bands make the model's {channels} channels",
+                _expected(channels),
+            )
+        return decoding.from_pillow(image, getattr(image, "filename", None) or "the PIL image")
+    if hasattr(image, "__cuda_array_interface__"):
+        return _on_device(image, channels)
+    raise TrtxError(f"a {type(image).__name__} is not an image", _expected(channels))
 
 
-def check_several(images: Any, remedy: str) -> None:
+def is_on_device(frame: Frame) -> bool:
+    return frame.on_device if isinstance(frame, YuvFrame) else isinstance(frame, DeviceFrame)
+
+
+def to_bgr(frame: np.ndarray | YuvFrame) -> np.ndarray:
+    """Returns a picture to draw on: of many bands the first three, and of two the first, in grey."""
+    if isinstance(frame, YuvFrame):
+        return frame.to_bgr()
+    return frame[..., :3] if frame.shape[2] >= 3 else _grey_as_colour(frame[..., 0])
+
+
+def from_bgr(picture: np.ndarray, channels: int) -> np.ndarray:
+    """Returns a stand-in frame for a model of this many channels, by repeating the picture's colours."""
+    return picture.take(np.arange(channels) % 3, axis=2) if has_bands(channels) else picture
+
+
+def check_several(images: Any, remedy: str, channels: int = 3) -> None:
     """Refuses one image where several are due, since its rows or its letters would each pass for one."""
     shape = tuple(getattr(images, "shape", ()))
     # Grey images may come stacked as [count, height, width], if they are too wide to be colours.
-    is_pixels = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    is_pixels = len(shape) == 2 or (len(shape) == 3 and (shape[2] <= 4 or shape[2] == channels))
     if is_pixels or isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise TrtxError("one image was given where several are expected", f"put it in a list, or {remedy}")
     if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         raise TrtxError(f"a {type(images).__name__} is not a list of images", f"give a list, or {remedy}")
 
 
-def _on_device(image: Any) -> DeviceFrame:
+def _grey_as_colour(grey: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(grey.reshape(*grey.shape[:2], 1), (*grey.shape[:2], 3))
+
+
+def _on_device(image: Any, channels: int) -> DeviceFrame:
     interface = image.__cuda_array_interface__
-    shape = tuple(interface["shape"])
-    _check(shape, np.dtype(interface["typestr"]))
-    channels = shape[2] if len(shape) == 3 else 1
-    strides = interface.get("strides") or (shape[1] * channels, channels, 1)
-    strides = (*strides[:2], strides[2] if channels > 1 else 0)
-    # PyTorch names no stream; its work is on the default one unless the caller chose another.
-    return DeviceFrame(interface["data"][0], (shape[0], shape[1]), strides, interface.get("stream", 1), image)
+    _check(tuple(interface["shape"]), np.dtype(interface["typestr"]), channels)
+    frame = DeviceFrame.of(image)
+    if has_bands(channels) or frame.channels == 3:
+        return frame
+    return replace(frame, strides=(*frame.strides[:2], frame.strides[2] * (frame.channels > 1)), channels=3)
 
 
-def _check(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if dtype != np.uint8 or len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
+def _check(shape: tuple[int, ...], dtype: np.dtype, channels: int) -> None:
+    fits = has_bands(channels) or shape[2:] in ((), (1,), (3,), (4,))
+    if dtype != np.uint8 or len(shape) not in (2, 3) or not fits or 0 in shape:
         raise TrtxError(
-            f"a {dtype} array of {list(shape)} is not an image", "`infer` takes tensors", _EXPECTED
+            f"a {dtype} array of {list(shape)} is not an image", "`infer` takes tensors", _expected(channels)
         )
+    if has_bands(channels):
+        bands.check_count((*shape, 1)[2], channels)
     decoding.check_size(shape[0] * shape[1], None)
+
+
+def _expected(channels: int) -> str:
+    layout = f"{channels}]" if has_bands(channels) else "3] in BGR order"
+    return f"give a path, or uint8 pixels as [height, width, {layout}"

@@ -4,22 +4,26 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Preprocess
 from trtx.tasks.image.placement import Placement
+from trtx.tasks.image.yuv import YuvFrame
 
 _FILTERS = {"pil-bilinear": Image.Resampling.BILINEAR, "pil-bicubic": Image.Resampling.BICUBIC}
 
 
 def to_tensor(
-    frame: np.ndarray, placement: Placement, preprocess: Preprocess, channels: int = 3
+    frame: np.ndarray | YuvFrame, placement: Placement, preprocess: Preprocess, channels: int = 3
 ) -> np.ndarray:
-    """[channels, height, width] in float32."""
-    canvas: np.ndarray = np.full((*placement.network, 3), preprocess.pad, np.uint8)
+    """Returns [channels, height, width] in float32. Only three channels are colours, which have an order."""
+    if isinstance(frame, YuvFrame):
+        frame = frame.to_bgr()
+    canvas: np.ndarray = np.full((*placement.network, frame.shape[2]), preprocess.pad, np.uint8)
     (top, left), (height, width) = placement.corner, placement.size
     canvas[top : top + height, left : left + width] = _resized(frame, placement, preprocess)
     if channels == 1:
         canvas = cv2.cvtColor(canvas, cv2.COLOR_BGR2GRAY)[..., None]
-    elif preprocess.order == "rgb":
+    elif channels == 3 and preprocess.order == "rgb":
         canvas = canvas[..., ::-1]
     mean, deviation = statistics(preprocess, channels)
     return (
@@ -28,7 +32,13 @@ def to_tensor(
 
 
 def statistics(preprocess: Preprocess, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the standard deviation, each [channels, 1, 1]."""
+    """Returns the mean and the standard deviation, each [channels, 1, 1]."""
+    for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
+        if len(values) not in (1, channels):
+            raise TrtxError(
+                f"preprocess.{name} has {len(values)} values, and the model takes {channels} channels",
+                "build it with one value, or one for each channel",
+            )
     shape = (channels, 1, 1)
     return np.resize(np.array(preprocess.mean, np.float32), shape), np.resize(
         np.array(preprocess.std, np.float32), shape
@@ -40,6 +50,8 @@ def _resized(frame: np.ndarray, placement: Placement, preprocess: Preprocess) ->
     if preprocess.interpolation == "linear":
         window = np.ascontiguousarray(frame[int(top) : int(top + height), int(left) : int(left + width)])
         return cv2.resize(window, placement.size[::-1], interpolation=cv2.INTER_LINEAR)
+    if frame.ndim == 3 and frame.shape[2] != 3:  # Pillow would take a band for alpha
+        return np.dstack([_resized(band, placement, preprocess) for band in np.moveaxis(frame, 2, 0)])
     rows, columns = placement.size
     kind, picture = _FILTERS[preprocess.interpolation], Image.fromarray(np.ascontiguousarray(frame))
     right, bottom = min(left + width, picture.width), min(top + height, picture.height)

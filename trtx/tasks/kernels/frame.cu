@@ -1,9 +1,20 @@
 // What the kernels know of one frame of the batch. It lies in device memory and is uploaded with the
 // pixels, so that sizes and thresholds change without capturing the CUDA graph again.
 // runtime/gpu/staging.py writes it; trtx.tasks.image.placement.Placement explains the geometry.
+
+// The colour of a YUV frame. trtx.tasks.image.yuv.coefficients gives the weights, in 1,024ths.
+struct Chroma {
+    const unsigned char *u, *v;  // null unless the frame is YUV
+    long long u_row_stride, u_pixel_stride, v_row_stride, v_pixel_stride;
+    // A pixel's sample is at (position + phase) >> shift. The phase is 1 along a flipped side of odd length.
+    int shift_y, shift_x, phase_y, phase_x;
+    int black, gain, blue_u, green_u, green_v, red_v;
+};
+
 struct Frame {
-    const unsigned char* pixels;                         // BGR
-    long long row_stride, pixel_stride, channel_stride;  // in bytes
+    const unsigned char* pixels;                         // BGR, a model's own bands, or Y
+    long long row_stride, pixel_stride, channel_stride;  // in bytes; negative ones flip the frame
+    Chroma chroma;
     double origin_y, origin_x, window_height, window_width;
     int height, width;
     int top, left, rows, columns;
@@ -11,4 +22,4 @@ struct Frame {
     float offset_y, offset_x, gain_y, gain_x;
     float conf, iou;
 };
-static_assert(sizeof(Frame) == 120, "staging.py packs this struct");
+static_assert(sizeof(Frame) == 208, "staging.py packs this struct");

@@ -8,7 +8,40 @@ struct Letterbox {
     long long image_stride, channel_stride, row_stride, pixel_stride;  // of the tensor, in elements
     int height, width, channels;                                       // before folding
     int fold, half, interpolation, rgb, pad;
-    float divide, mean[3], deviation[3];
+    float divide;
+};
+static_assert(sizeof(Letterbox) == 88, "kernels.py packs this struct");
+
+// The readers give three values of a frame's pixel.
+
+// Three channels from `first` on. Those past `last` repeat it.
+struct Interleaved {
+    const Frame& frame;
+    int first, last;
+
+    __device__ void operator()(int row, int column, int* values) const {
+        const unsigned char* pixel = frame.pixels + row * frame.row_stride + column * frame.pixel_stride;
+        for (int index = 0; index < 3; ++index) values[index] = pixel[min(first + index, last) * frame.channel_stride];
+    }
+};
+
+// BGR. Each pixel is converted before it is blended, so the result is that of resizing the converted frame.
+struct Yuv {
+    const Frame& frame;
+
+    __device__ static int byte(int fixed) { return min(max((fixed + 512) >> 10, 0), 255); }
+
+    __device__ void operator()(int row, int column, int* values) const {
+        const Chroma& chroma = frame.chroma;
+        const int y = (frame.pixels[row * frame.row_stride + column * frame.pixel_stride] - chroma.black) * chroma.gain;
+        row = (row + chroma.phase_y) >> chroma.shift_y;
+        column = (column + chroma.phase_x) >> chroma.shift_x;
+        const int u = chroma.u[row * chroma.u_row_stride + column * chroma.u_pixel_stride] - 128;
+        const int v = chroma.v[row * chroma.v_row_stride + column * chroma.v_pixel_stride] - 128;
+        values[0] = byte(y + u * chroma.blue_u);
+        values[1] = byte(y + u * chroma.green_u + v * chroma.green_v);
+        values[2] = byte(y + v * chroma.red_v);
+    }
 };
 
 // The two pixels that OpenCV's INTER_LINEAR blends, with its 11-bit weights.
@@ -27,25 +60,30 @@ struct Taps {
     }
 };
 
-__device__ void sample_linear(const Frame& frame, int y, int x, int* colour) {
+template <class Reader>
+__device__ void sample_linear(const Frame& frame, const Reader& read, int y, int x, bool ties_to_even, int* colour) {
     Taps rows(y, int(frame.window_height), frame.rows, false);
     const Taps columns(x, int(frame.window_width), frame.columns, true);
-    long long origin = (long long)frame.origin_x * frame.pixel_stride;
+    const int top = frame.packed ? 0 : int(frame.origin_y), left = int(frame.origin_x);
     if (frame.packed) {
         rows.first = y * frame.packed;
         rows.second = rows.first + frame.packed - 1;
-    } else {
-        origin += (long long)frame.origin_y * frame.row_stride;
     }
+    int sum[3] = {};
+    const auto blend = [&](int row, int weight) {
+        if (weight == 0) return;
+        int first[3], second[3] = {};
+        read(top + row, left + columns.first, first);
+        if (columns.second_weight) read(top + row, left + columns.second, second);
+        for (int channel = 0; channel < 3; ++channel) {
+            const int line = first[channel] * columns.first_weight + second[channel] * columns.second_weight;
+            sum[channel] += weight * (line >> 4) >> 16;
+        }
+    };
+    blend(rows.first, rows.first_weight);
+    blend(rows.second, rows.second_weight);
     for (int channel = 0; channel < 3; ++channel) {
-        const auto blend = [&](int row, int weight) {
-            if (weight == 0) return 0;
-            const unsigned char* line = frame.pixels + origin + row * frame.row_stride + channel * frame.channel_stride;
-            int sum = line[columns.first * frame.pixel_stride] * columns.first_weight;
-            if (columns.second_weight) sum += line[columns.second * frame.pixel_stride] * columns.second_weight;
-            return weight * (sum >> 4) >> 16;
-        };
-        colour[channel] = (blend(rows.first, rows.first_weight) + blend(rows.second, rows.second_weight) + 2) >> 2;
+        colour[channel] = (sum[channel] + (ties_to_even ? 1 + (sum[channel] >> 2 & 1) : 2)) >> 2;
     }
 }
 
@@ -74,16 +112,18 @@ struct Filter {
     __device__ float byte(float sum) const { return fminf(fmaxf(floorf(sum / total + .5f), 0.f), 255.f); }
 };
 
-__device__ void sample_pillow(const Frame& frame, int y, int x, bool cubic, int* colour) {
+template <class Reader>
+__device__ void sample_pillow(const Frame& frame, const Reader& read, int y, int x, bool cubic, int* colour) {
     const Filter rows(y, frame.origin_y, frame.window_height, frame.rows, frame.height, cubic);
     const Filter columns(x, frame.origin_x, frame.window_width, frame.columns, frame.width, cubic);
     float sum[3] = {};
     for (int row = rows.first; row < rows.end; ++row) {
         float line[3] = {};
         for (int column = columns.first; column < columns.end; ++column) {
-            const unsigned char* pixel = frame.pixels + row * frame.row_stride + column * frame.pixel_stride;
+            int pixel[3];
+            read(row, column, pixel);
             const float weight = columns.weight(column);
-            for (int channel = 0; channel < 3; ++channel) line[channel] += weight * pixel[channel * frame.channel_stride];
+            for (int channel = 0; channel < 3; ++channel) line[channel] += weight * pixel[channel];
         }
         // Pillow rounds to bytes between its two passes.
         for (int channel = 0; channel < 3; ++channel) sum[channel] += rows.weight(row) * columns.byte(line[channel]);
@@ -91,35 +131,85 @@ __device__ void sample_pillow(const Frame& frame, int y, int x, bool cubic, int*
     for (int channel = 0; channel < 3; ++channel) colour[channel] = int(rows.byte(sum[channel]));
 }
 
-extern "C" __global__ void letterbox(const Letterbox call) {
+// The pixel of the network's input that this thread fills.
+struct Target {
+    const Letterbox call;
+    const Frame& frame;
+    int y, x;          // in the resized frame
+    long long offset;  // of its first channel in the tensor
+
+    __device__ Target(const Letterbox& call, int index) : call(call), frame(call.frames[blockIdx.y]) {
+        // The pixels of a folded square go to neighbouring threads, whose writes then lie together.
+        const int square = index / (call.fold * call.fold), within = index % (call.fold * call.fold);
+        const int row = square / (call.width / call.fold), column = square % (call.width / call.fold);
+        y = row * call.fold + within / call.fold - frame.top;
+        x = column * call.fold + within % call.fold - frame.left;
+        offset = blockIdx.y * call.image_stride + row * call.row_stride + column * call.pixel_stride +
+                 within * call.channels * call.channel_stride;
+    }
+
+    template <class Reader>
+    __device__ void sample(const Reader& read, bool ties_to_even, int* colour) const {
+        if (y < 0 || y >= frame.rows || x < 0 || x >= frame.columns) colour[0] = colour[1] = colour[2] = call.pad;
+        else if (call.interpolation == LINEAR) sample_linear(frame, read, y, x, ties_to_even, colour);
+        else sample_pillow(frame, read, y, x, call.interpolation == PIL_BICUBIC, colour);
+    }
+
+    __device__ void store(int channel, int byte, float mean, float deviation) const {
+        const float value = (byte / call.divide - mean) / deviation;
+        const long long element = offset + channel * call.channel_stride;
+        if (call.half) {
+            unsigned short bits;
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+            static_cast<unsigned short*>(call.tensor)[element] = bits;
+        } else {
+            static_cast<float*>(call.tensor)[element] = value;
+        }
+    }
+};
+
+template <int CHANNELS>
+struct Arguments {
+    Letterbox call;
+    float mean[CHANNELS], deviation[CHANNELS];
+};
+
+// For a model of three channels, or of one.
+extern "C" __global__ void letterbox(const Arguments<3> arguments) {
+    const Letterbox& call = arguments.call;
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= call.height * call.width) return;
-    // The pixels of a folded square go to neighbouring threads, whose writes then lie together.
-    const int square = index / (call.fold * call.fold), within = index % (call.fold * call.fold);
-    const int row = square / (call.width / call.fold), column = square % (call.width / call.fold);
-    const Frame& frame = call.frames[blockIdx.y];
-    const int y = row * call.fold + within / call.fold - frame.top, x = column * call.fold + within % call.fold - frame.left;
-
-    int colour[3] = {call.pad, call.pad, call.pad};
-    if (y >= 0 && y < frame.rows && x >= 0 && x < frame.columns) {
-        if (call.interpolation == LINEAR) sample_linear(frame, y, x, colour);
-        else sample_pillow(frame, y, x, call.interpolation == PIL_BICUBIC, colour);
-    }
+    const Target target(call, index);
+    int colour[3];
+    if (target.frame.chroma.u) target.sample(Yuv{target.frame}, false, colour);
+    else target.sample(Interleaved{target.frame, 0, 2}, false, colour);
     const int grey = (colour[0] * 3735 + colour[1] * 19235 + colour[2] * 9798 + 16384) >> 15;  // as OpenCV
-
-    const long long first = blockIdx.y * call.image_stride + row * call.row_stride + column * call.pixel_stride;
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel) {
         if (channel == call.channels) return;
         const int byte = call.channels == 1 ? grey : call.rgb ? colour[2 - channel] : colour[channel];
-        const float value = (byte / call.divide - call.mean[channel]) / call.deviation[channel];
-        const long long offset = first + (within * call.channels + channel) * call.channel_stride;
-        if (call.half) {
-            unsigned short bits;
-            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-            static_cast<unsigned short*>(call.tensor)[offset] = bits;
-        } else {
-            static_cast<float*>(call.tensor)[offset] = value;
+        target.store(channel, byte, arguments.mean[channel], arguments.deviation[channel]);
+    }
+}
+
+// For a model of any other number of channels, which keep their order. The most is trtx.graph.dims.MAX_CHANNELS.
+extern "C" __global__ void letterbox_bands(const Arguments<128> arguments) {
+    const Letterbox& call = arguments.call;
+    const int index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= call.height * call.width) return;
+    const Target target(call, index);
+    const Frame& frame = target.frame;
+    // OpenCV halves an image by another route, which rounds otherwise unless it has 1, 3 or 4 channels.
+    const bool ties_to_even =
+        call.channels != 4 && frame.window_height == 2 * frame.rows && frame.window_width == 2 * frame.columns;
+    for (int first = 0; first < call.channels; first += 3) {
+        int values[3];
+        target.sample(Interleaved{frame, first, call.channels - 1}, ties_to_even, values);
+#pragma unroll
+        for (int step = 0; step < 3; ++step) {
+            const int channel = first + step;
+            if (channel == call.channels) return;
+            target.store(channel, values[step], arguments.mean[channel], arguments.deviation[channel]);
         }
     }
 }
