@@ -68,6 +68,7 @@ def all_or_none(value: Any) -> Any:
     return {} if switch in ("on", "true", "yes") else value
 
 
+OnnxHead = Literal["yolov5", "yolov8", "yolox", "yolox-decoded", "rtdetr", "rtdetr-topk", "corners"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Count = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 Size = Annotated[tuple[Side, Side], _numbers(r"\s*[xX\u00d7,]\s*", 2, "HEIGHTxWIDTH, or one number")]
@@ -109,7 +110,7 @@ class Tensorrtx(Record):
 class Settings(Record):
     netdef: str = ""
     onnx: str = ""  # in place of the netdef and the weights
-    onnx_head: Annotated[Literal["yolov5", "yolov8", "corners"], AnyCase] | None = None
+    onnx_head: Annotated[OnnxHead, AnyCase] | None = None
     onnx_plugins: Annotated[tuple[str, ...], OneOrMore] = ()
     input_shapes: dict[str, Any] = Field(default_factory=dict)
     variant: str | None = None

@@ -35,6 +35,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     """`target` is None for the CPU. On a GPU, its context must be current."""
     started = time.monotonic()
     model, profiles, export = prepare(config)
+    config = heads.with_defaults(config, export)
     if target is None:
         raise TrtxError(
             "only TensorRT builds an ONNX model, and this build is for the CPU",
@@ -47,6 +48,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     precision = choose_precision(model, config, nvinfer.version())
     log.info("building %s in %s with the parser of %s", config.name, precision.upper(), nvinfer.version())
     summary.announce(config, export, profiles)
+    heads.announce(config, export)
 
     with ExitStack() as offered:
         used = custom.offer(model, config, target.capabilities[0], offered)

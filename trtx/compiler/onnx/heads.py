@@ -1,5 +1,6 @@
 """What a model's outputs mean, and the nodes that give a YOLO export the rows that NMS reads."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,15 +11,17 @@ from onnx import TensorProto
 from trtx import tasks
 from trtx.compiler import describing
 from trtx.compiler.config import Config
-from trtx.compiler.onnx import tracing
+from trtx.compiler.onnx import head_kinds, tracing
+from trtx.compiler.onnx.head_kinds import KINDS
 from trtx.compiler.onnx.reading import Onnx, declared
 from trtx.compiler.onnx.shapes import Profiles
 from trtx.errors import TrtxError
-from trtx.graph.dims import show
 from trtx.tasks.base import MisfitError
 
+log = logging.getLogger(__name__)
+
 MAX_STRIDE = 64  # assumed if the metadata gives none
-_BEFORE_CLASSES = {"yolov8": 4, "yolov5": 5}  # columns: the box, and then the objectness
+_LAYOUTS = "[batch,4+classes,candidates], [batch,candidates,5+classes] or [batch,candidates,6]"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Export:
     point_size: int = 0
     size_step: int = 1
     decoded_from: str | None = None  # the FP32 tensor that all of the appended decoding reads
+    head: str | None = None  # a detector's, as `onnx_head` names it
 
 
 def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
@@ -41,19 +45,43 @@ def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
             raise TrtxError("onnx_head needs a task", "add `task: detect`", place=config.place("onnx_head"))
         return Export()
     task, shapes = tasks.named(name), _output_shapes(model, profiles)
-    stated, decoded_from = config.read_labels("labels") or _names(model), None
+    stated, decoded_from, kind = config.read_labels("labels") or _names(model), None, None
     with describing.fitting(config, name, model.graph.output[0].name, shapes[0]):
         with config.blaming("task"):
             head = task.exported_head(shapes, model.metadata_entry)
         if task.reads_candidates:
-            classes, decoded_from = _decode(model, config, shapes[0], head.extras, len(stated or ()))
+            if len(shapes[0]) != 3:
+                raise MisfitError(_LAYOUTS)
+            size = profiles[0][model.inputs[0].name].opt[2:]
+            with config.blaming("task"):
+                kind = config.settings.onnx_head or head_kinds.infer(
+                    model, shapes[0], size, head.extras, len(stated or ())
+                )
+            classes, decoded_from = _decode(model, kind, shapes[0], head.extras, profiles)
             head = replace(head, shapes=[(shapes[0][0], -1, 6 + head.extras), *shapes[1:]], classes=classes)
         task.check(head)
     labels = describing.choose_labels(config, task, head, stated)
     step = 1 if task.reads_logits else _step(model, profiles)
     return Export(
-        name, describing.class_count(task, head, labels), labels, head.point_size, step, decoded_from
+        name, describing.class_count(task, head, labels), labels, head.point_size, step, decoded_from, kind
     )
+
+
+def with_defaults(config: Config, export: Export) -> Config:
+    """Returns the config with the head's own pre- and post-processing, wherever the user has set none."""
+    changes = {}
+    for key, values in KINDS[export.head].defaults.items() if export.head else ():
+        given = getattr(config.settings, key)
+        unset = {name: value for name, value in values.items() if name not in given.model_fields_set}
+        changes[key] = given.model_copy(update=unset)
+    return replace(config, settings=config.settings.model_copy(update=changes))
+
+
+def announce(config: Config, export: Export) -> None:
+    """Logs how a detector's output is read, as a last line of the build's summary."""
+    if export.head:
+        source = "as given" if config.settings.onnx_head else "assumed; change it with --set onnx_head=NAME"
+        log.info("  head:       %s: %s (%s)", export.head, KINDS[export.head].columns, source)
 
 
 def _output_shapes(model: Onnx, profiles: Profiles) -> list[tuple[int, ...]]:
@@ -79,40 +107,23 @@ def _step(model: Onnx, profiles: Profiles) -> int:
     return math.gcd(stride, *(side for end in ends for side in end[2:]))
 
 
-def _head(model: Onnx, config: Config, shape: tuple[int, ...], extras: int, classes: int) -> str:
-    if config.settings.onnx_head:
-        return config.settings.onnx_head
-    if model.metadata_entry("end2end") is True:
-        return "corners"
-    _, rows, columns = shape
-    if classes and (rows == 4 + classes + extras) != (columns == 5 + classes + extras):
-        across = columns == 5 + classes + extras
-    else:  # the candidates outnumber the rest
-        across = columns != -1 and (rows == -1 or rows > columns)
-    if across and columns == 6 + extras:
-        raise TrtxError(
-            f"{show(shape)} may be YOLOv5 with one class, or finished boxes",
-            "say which: `onnx_head: yolov5` or `onnx_head: corners`",
-            place=config.place("task"),
-        )
-    return "yolov5" if across else "yolov8"
-
-
 def _decode(
-    model: Onnx, config: Config, shape: tuple[int, ...], extras: int, labels: int
+    model: Onnx, kind: str, shape: tuple[int, ...], extras: int, profiles: Profiles
 ) -> tuple[int | None, str | None]:
     """Appends the nodes, and returns the number of classes and the tensor that they start from."""
-    needed = "[batch,4+classes,candidates], [batch,candidates,5+classes] or [batch,candidates,6]"
-    if len(shape) != 3:
-        raise MisfitError(needed)
-    head = _head(model, config, shape, extras, labels)
-    if head == "corners":
-        if shape[2] != 6 + extras:
-            raise MisfitError(f"[batch,candidates,{6 + extras}]")
+    start, size = KINDS[kind].first_class, profiles[0][model.inputs[0].name].opt[2:]
+    if start is None and shape[2] != 6 + extras:
+        raise MisfitError(f"[batch,candidates,{6 + extras}]")
+    if kind == "corners":
         return None, None
-    axis, start = 1 if head == "yolov8" else 2, _BEFORE_CLASSES[head]
-    if (classes := shape[axis] - start - extras) < 1:
-        raise MisfitError(needed)
+    if extras and kind not in ("yolov5", "yolov8"):
+        raise MisfitError(f"masks, keypoints or an angle, which the head {kind} lacks")
+    # Some exporters transpose YOLOv8's output, which the count of cells shows.
+    transposed = shape[1] > shape[2] and head_kinds.strides_of(shape[1], size)
+    axis = 1 if kind == "yolov8" and (not transposed or head_kinds.strides_of(shape[2], size)) else 2
+    classes = None if start is None else shape[axis] - start - extras
+    if classes is not None and classes < 1:
+        raise MisfitError(_LAYOUTS)
 
     add = partial(model.add, "decode")
 
@@ -120,16 +131,55 @@ def _decode(
         return add("Slice", raw, [first], [first + count], [axis])
 
     raw = add("Cast", model.graph.output[0].name, to=TensorProto.FLOAT)
-    centre, half = columns(0, 2), add("Mul", columns(2, 2), np.full((1, 1, 1), 0.5, np.float32))
-    best = add("TopK", columns(start, classes), [1], axis=axis, results=2)
-    rows = add(
-        "Concat",
-        add("Sub", centre, half),
-        add("Add", centre, half),
-        add("Mul", best, columns(4, 1)) if head == "yolov5" else best,
-        add("Cast", f"{best}#1", to=TensorProto.FLOAT),
-        *([columns(start + classes, extras)] if extras else []),
-        axis=axis,
-    )
+    centre, sides = columns(0, 2), columns(2, 2)
+    if kind == "yolox":
+        cells, strides = _grid(model, shape[1], _only_size(model, kind, profiles))
+        centre, sides = add("Mul", add("Add", centre, cells), strides), add("Mul", add("Exp", sides), strides)
+    elif kind in ("rtdetr", "rtdetr-topk"):
+        pixels = np.array([[_only_size(model, kind, profiles)[::-1]]], np.float32)
+        centre, sides = add("Mul", centre, pixels), add("Mul", sides, pixels)
+    half = add("Mul", sides, np.full((1, 1, 1), 0.5, np.float32))
+    parts = [add("Sub", centre, half), add("Add", centre, half)]
+    if start is None or classes is None:
+        parts.append(columns(4, 2))
+    else:
+        best = add("TopK", columns(start, classes), [1], axis=axis, results=2)
+        parts.append(add("Mul", best, columns(4, 1)) if start == 5 else best)
+        parts.append(add("Cast", f"{best}#1", to=TensorProto.FLOAT))
+        if extras:
+            parts.append(columns(start + classes, extras))
+    rows = add("Concat", *parts, axis=axis)
     model.replace_output(model.graph.output[0], add("Transpose", rows, perm=(0, 2, 1)) if axis == 1 else rows)
     return classes, raw
+
+
+def _only_size(model: Onnx, kind: str, profiles: Profiles) -> tuple[int, ...]:
+    ranges = [profile[model.inputs[0].name] for profile in profiles]
+    size, *others = {end[2:] for each in ranges for end in (each.min, each.max)}
+    if len(size) != 2:
+        raise MisfitError(f"an image as the first input, to decode {kind}")
+    if others:
+        raise TrtxError(
+            f"the head {kind} is decoded for one height and width",
+            "give one size, such as --size 640",
+            place=model.path,
+        )
+    return size
+
+
+def _grid(model: Onnx, rows: int, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each row's cell as [1, rows, (x, y)], and its stride as [1, rows, 1]."""
+    strides = head_kinds.strides_of(rows, size)
+    if strides is None:
+        raise TrtxError(
+            f"yolox has a row a cell, and {rows:,} rows are not the cells of {size[0]}x{size[1]}",
+            "leave onnx_head out, and trtx will work it out or ask",
+            place=model.path,
+        )
+    cells = [
+        (x, y, stride)
+        for stride in strides
+        for y, x in np.ndindex(*(math.ceil(side / stride) for side in size))
+    ]
+    table = np.array([cells], np.float32)
+    return table[..., :2], table[..., 2:]

@@ -70,11 +70,13 @@ class Onnx:
         copy.CopyFrom(tensor)  # reading external data changes the tensor
         return numpy_helper.to_array(copy, str(self.path.parent))
 
+    def metadata_text(self, key: str) -> str:
+        return next((entry.value for entry in self.proto.metadata_props if entry.key == key), "")
+
     def metadata_entry(self, key: str) -> Any:
         """An entry of the metadata, which YOLO's exporters write as Python literals."""
-        text = next((entry.value for entry in self.proto.metadata_props if entry.key == key), "")
         try:
-            return ast.literal_eval(text)
+            return ast.literal_eval(self.metadata_text(key))
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return None
 
