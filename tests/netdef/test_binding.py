@@ -75,6 +75,15 @@ def test_stated_params_are_used(write):
     assert netdef.bind(model, Request(), weights)[1].params == {"n": 5}
 
 
+@pytest.mark.parametrize("default", ["true", "false"])
+@pytest.mark.parametrize("biased", [True, False])
+def test_a_switch_comes_from_which_weights_there_are(write, default, biased):
+    model = write("y: Conv(c=n, bias=biased)", more=f"params: {{n: 2, biased: {default}}}\nfit: [n, biased]")
+    weights = bare(model, n=5, biased=biased)
+    assert netdef.bind(model, Request(), weights)[1].params == {"n": 5, "biased": biased}
+    assert f"fits biased={str(biased).lower()};" in refusal(model, weights, biased=not biased).hints[-1]
+
+
 @pytest.fixture
 def small(write):
     return write("a: Conv(c=2, k=[1, 3])", "y: BN()", more="ignore: [spare.*]")

@@ -30,10 +30,15 @@ def solve(netdef: Netdef, request: Request, names: Sequence[str], actual: Counts
     """The request with those values of the named params that match the most counts.
 
     Of a pair such as keypoints' [count, size], the count is solved, for its size and for one more or less.
+    A switch, such as whether a layer has a bias, is set by which weights there are.
     """
-    pairs = {
-        name: value for name, value in resolve(netdef, request).items() if name in names and _is_pair(value)
-    }
+    values = resolve(netdef, request)
+    switches = [name for name in names if type(values[name]) is bool]
+    for name in switches:
+        either = (with_params(request, {name: value}) for value in (values[name], not values[name]))
+        request = min(either, key=lambda trial: len(_counts(netdef, trial).keys() ^ actual.keys()))
+    names = [name for name in names if name not in switches]
+    pairs = {name: value for name, value in values.items() if name in names and _is_pair(value)}
     if not pairs or _agrees(netdef, request, actual):
         return _solve(netdef, request, names, actual)
     name, (count, size) = next(iter(pairs.items()))
@@ -105,7 +110,9 @@ def _counts(netdef: Netdef, request: Request) -> Counts:
 def _slopes(netdef: Netdef, request: Request, name: str, value: object, counts: Counts) -> Counts:
     """How much each count grows when the param grows by one."""
     if type(value) is not int and not _is_pair(value):
-        raise TrtxError(f"fit: names {name}, which is not a whole number", "remove it", place=netdef.path)
+        raise TrtxError(
+            f"fit: names {name}, which is not a whole number or a switch", "remove it", place=netdef.path
+        )
     for step in (1, -1):  # the param may be at its limit
         if moved := _counts(netdef, with_params(request, {name: _moved(value, step)})):
             changes = {key: (moved.get(key, count) - count) * step for key, count in counts.items()}
