@@ -28,6 +28,7 @@ TASKS = ("seg", "pose", "obb", "cls")
 RUN = [
     "yolov3", "yolov3-spp", "yolov3-tiny", "yolov5n", "yolov5n6", "yolov5n-seg", "yolov5n-cls", "yolov8n",
     "yolov8n-p2", "yolo11n", "yolo11l", "yolo26n", "yolo26m", "yolox-nano", "yolox-tiny",
+    "yolov9t", "yolov9c", "yolov9c-seg", "yolov9e", "yolov9e-seg", "yolov10m", "yolo12n", "yolo12l",
     *(f"{family}n-{task}" for family in ("yolov8", "yolo11", "yolo26") for task in TASKS),
 ]  # fmt: skip
 
@@ -44,11 +45,13 @@ def errors_by_layer(name, one_to_one):
     """With a class count and a keypoint shape that are not the netdef's, and weights that state no shapes."""
     torch.manual_seed(0)
     images = torch.rand(2, 3, 64, 128)
-    module = theirs.randomise(
-        theirs.model(name, classes=7, keypoints=(5, 2) if "v8" in name else (5, 3)), images
-    )
+    module = theirs.model(name, classes=7, keypoints=(5, 2) if "v8" in name else (5, 3))
+    for path, layer in module.named_modules():
+        if name == "yolo12n" and path.endswith(".pe.conv"):  # the released checkpoints have these biases
+            layer.bias = torch.nn.Parameter(torch.zeros(layer.out_channels))
+    theirs.randomise(module, images)
     arrays = {key: values.float().numpy().ravel() for key, values in module.state_dict().items()}
-    params = {"head": "OneToOneHead"} if one_to_one else {}
+    params = {"head": "OneToOneHead"} if one_to_one and "nms-free" not in name else {}
     graph, _ = bind(name, arrays, (64, 128), 2, **params)
 
     expected = {}
@@ -81,6 +84,7 @@ def errors_by_layer(name, one_to_one):
     ("name", "one_to_one"),
     [
         *((name, False) for name in RUN),
+        ("yolov10n-nms-free", True),
         *((name, True) for name in ("yolo26n-nms-free", "yolo26n-seg", "yolo26n-pose", "yolo26n-obb")),
     ],
 )

@@ -26,13 +26,17 @@ def _family(stem: str, *endings: str) -> list[str]:
 
 
 _TASKS = ("-seg", "-cls", "-pose", "-obb")
+_YOLOV9 = [f"yolov9{scale}" for scale in ("t", "s", "m", "c", "e", "c-seg", "e-seg")]
 _YOLOX = [f"yolox_{scale}" for scale in ("nano", "tiny", "s", "m", "l", "x", "darknet")]
 GITHUB = {
     **_release("ultralytics/yolov3", "v9.6.0", ".pt", ["yolov3", "yolov3-spp", "yolov3-tiny"]),
     **_release("ultralytics/yolov5", "v7.0", ".pt", _family("yolov5", "6", "-seg", "-cls")),
     **_release("ultralytics/assets", "v8.3.0", ".pt", ["yolov3u", "yolov3-sppu", "yolov3-tinyu"]),
     **_release("ultralytics/assets", "v8.3.0", ".pt", _family("yolov8", *_TASKS)),
+    **_release("ultralytics/assets", "v8.3.0", ".pt", _YOLOV9),
+    **_release("ultralytics/assets", "v8.3.0", ".pt", [*_family("yolov10"), "yolov10b"]),
     **_release("ultralytics/assets", "v8.3.0", ".pt", _family("yolo11", *_TASKS)),
+    **_release("ultralytics/assets", "v8.3.0", ".pt", _family("yolo12")),
     **_release("ultralytics/assets", "v8.4.0", ".pt", _family("yolo26", *_TASKS)),
     **_release("Megvii-BaseDetection/YOLOX", "0.1.1rc0", ".pth", _YOLOX),
 }

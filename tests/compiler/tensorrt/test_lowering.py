@@ -1,5 +1,7 @@
 """Every primitive and block through the real TensorRT: built without a GPU, and run with one."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,10 @@ from trtx.compiler.tensorrt.network import Network
 from trtx.formats import catalog
 from trtx.graph import Op, ops
 from trtx.nvidia import nvinfer
+
+# These take seconds each, and have only layers that another config of their family has.
+REDUNDANT = r"yolo(v9[smce]|v10[smbl]|v10[smblx]-nms-free|12[sml])"
+CONFIGS = [name for name in catalog.shipped("config") if not re.fullmatch(REDUNDANT, name)]
 
 
 def engine_of(built, backend):
@@ -52,8 +58,8 @@ def test_rtx_builds_it_with_our_shapes(name, rtx):
     assert engine_of(case(name, precision="fp16", batch="1:2:4"), rtx).plan
 
 
-@pytest.mark.parametrize("name", catalog.shipped("config"))
-def test_rtx_builds_every_shipped_config(name, rtx):
+@pytest.mark.parametrize("name", CONFIGS)
+def test_rtx_builds_the_shipped_configs(name, rtx):
     """At its own size, which costs no more than a small one. Building checks each layer's shape too."""
     built = model.unbound(config.load(name, {"opt_level": 0}))
     assert engine_of(built, rtx).manifest.tensorrt.capabilities == ("sm_89",)

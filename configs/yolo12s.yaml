@@ -1,0 +1,6 @@
+config: 1
+netdef: yolo12
+variant: yolo12s
+task: detect
+default_labels: coco
+size: 640

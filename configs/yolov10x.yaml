@@ -1,0 +1,6 @@
+config: 1
+netdef: yolov10
+variant: yolov10x
+task: detect
+default_labels: coco
+size: 640

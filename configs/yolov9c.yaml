@@ -1,0 +1,5 @@
+config: 1
+netdef: yolov9c
+task: detect
+default_labels: coco
+size: 640
