@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.cli import trained
 from tests.upstream import upstream  # noqa: F401
@@ -125,3 +126,8 @@ def test_a_read_only_folder_sends_the_files_to_the_working_one(trtx, train, monk
 def test_a_missing_checkpoint_leaves_nothing(trtx):
     assert "no such checkpoint" in trtx("build runs/best.pt", status=2).err
     assert not list(Path().iterdir())
+
+
+def test_weights_alone_name_the_command_that_builds_them(trtx):
+    torch.save(torch.nn.Linear(2, 2).state_dict(), "mine.pth")
+    assert "`trtx build resnet18 --weights FILE`" in trtx("build mine.pth", status=2).err

@@ -25,6 +25,15 @@ def test_a_mistyped_name_points_to_the_list(trtx):
     assert "`trtx list`" in trtx("build yolo5s", status=2).err
 
 
+def test_a_partial_name_points_to_the_file(trtx, tmp_path):
+    (tmp_path / "best.trtx").mkdir()
+    for name in ("best.pt", "best.trtx/config.yaml", "lenet.pt"):
+        (tmp_path / name).touch()
+    assert "did you mean best.pt?" in trtx("build best", status=2).err
+    assert "did you mean best.trtx/config.yaml?" in trtx("build best.trtx/", status=2).err
+    assert json.loads(trtx("inspect lenet --json").out)["name"] == "lenet"  # a shipped name is whole
+
+
 def test_a_build_prints_what_it_fitted_to_bare_weights(trtx, tmp_path):
     models.detector(tmp_path, "preprocess: {order: bgr, mean: 0.5, std: 0.25}")
     said = trtx("build detector.yaml --batch 1:2:4").err

@@ -18,7 +18,7 @@ from trtx.formats import files
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
+SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
 
 
 class _Receipt(BaseModel):
@@ -30,7 +30,7 @@ class _Receipt(BaseModel):
 
 
 def is_checkpoint(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in _SUFFIXES
+    return Path(name).suffix.lower() in SUFFIXES
 
 
 def folder_of(checkpoint: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 from trtx.compiler import config
 from trtx.errors import TrtxError
-from trtx.formats import files
+from trtx.formats import catalog, files
 from trtx.frontend import checkpoints
 from trtx.weights import darknet
 
@@ -63,6 +63,8 @@ def resolve(
         source, checkpoint = checkpoints.imported_from_darknet(
             files.locate(name), files.locate(stated) if stated else None
         )
+    elif isinstance(name, str | Path):
+        _refuse_partial_name(name)
     loaded = config.load(source, given)
     if not loaded.settings.onnx and checkpoints.is_checkpoint(loaded.weights_path):
         checkpoint = loaded.weights_path
@@ -71,3 +73,13 @@ def resolve(
     elif checkpoint is None:
         checkpoints.warn_if_stale(loaded.weights_path)
     return Resolved(loaded, source, given, checkpoint)
+
+
+def _refuse_partial_name(name: str | Path) -> None:
+    """Refuses `best` for `best.pt`, or an import's folder for its config, and names the file."""
+    meant = [f"{name}{suffix}" for suffix in checkpoints.SUFFIXES] + [Path(name, "config.yaml")]
+    if found := [str(path) for path in meant if files.is_file(files.locate(path))]:
+        try:
+            catalog.find("config", name)
+        except TrtxError as error:
+            raise TrtxError(error.cause, f"did you mean {' or '.join(found)}?") from None

@@ -53,7 +53,8 @@ def read(model: Record | None, task: str | None, own: Container[str] = ()) -> li
             f"holds a {printable(model.class_name)}, and not the numbered layers of a YOLO model"
             if model
             else "holds weights alone, and not the model's layers",
-            "import the checkpoint that training saved, such as best.pt",
+            "for a YOLO model, give the checkpoint that training saved, such as best.pt",
+            "for a model in `trtx list`, name its config: `trtx build resnet18 --weights FILE`",
             "for any other model, call trtx.from_module in Python, or write a netdef and use `trtx wts`",
         )
     check_unpatched(model, "the model")
