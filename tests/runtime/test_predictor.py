@@ -9,6 +9,7 @@ import pytest
 import trtx
 from tests import models
 from trtx import TrtxError
+from trtx.tasks.image.yuv import YuvFrame
 
 FRAMES = [
     models.frame(64, 96),
@@ -42,6 +43,15 @@ def test_one_hot_cell_keeps_height_and_width_apart(tmp_path, decode, scale):
     found = predictor(models.hot_cell(tmp_path), decode=decode)(hot(scale=scale))
     np.testing.assert_allclose(found.boxes, scale * np.array([[68, 16, 84, 24]]), atol=1e-3)
     assert found.labels == ["1"]
+
+
+def test_boxes_of_a_yuv_frame_are_upright(tmp_path):
+    yuv = np.where(hot()[..., 2:], np.uint8([63, 102, 240]), np.uint8([16, 128, 128]))
+    stored = np.rot90(yuv)
+    frame = YuvFrame.of(stored[..., 0], stored[::2, ::2, 1:], matrix="bt709", orientation=6)
+    np.testing.assert_allclose(
+        predictor(models.hot_cell(tmp_path))(frame).boxes, [[68, 16, 84, 24]], atol=1e-3
+    )
 
 
 def test_no_floor_lies_under_the_threshold(tmp_path):

@@ -10,10 +10,14 @@ import pytest
 
 import trtx
 from tests.primitives import HEADS, written
+from tests.runtime.gpu.conftest import DETECTOR
+from tests.tasks.image.test_yuv import planes
 from trtx.analysis import bench
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
+from trtx.runtime.predictor import results_of_tensors
+from trtx.tasks.image.yuv import YuvFrame
 
 pytestmark = pytest.mark.gpu
 
@@ -89,6 +93,25 @@ def test_cuda_arrays_pinned_frames_and_paths_equal_host_arrays(detector, driver,
     assert_equal(
         predictor.batch([OnDevice(driver, frame), pinned, tmp_path / "frame.png"]), [predictor(frame)] * 3
     )
+
+
+def test_yuv_frames_equal_their_conversions(detector):
+    predictor = trtx.load(detector)
+    for size, orientation in ((1080, 1920), 1), ((101, 333), 6):
+        frame = YuvFrame.of(*planes(size, "nv12"), matrix="bt709", orientation=orientation)
+        assert_equal([predictor(frame)], [predictor(frame.to_bgr())])
+
+
+def test_a_model_of_five_channels_finds_what_its_tensor_gives(tensorrt):
+    built = written([5, 64, 96], *DETECTOR, precision="fp16")
+    predictor = trtx.load(make_engine(built, optimise(built, tensorrt), tensorrt), conf=0.01)
+    frame = predictor.empty_frame(64, 96)
+    frame[...] = np.random.default_rng(0).integers(0, 256, frame.shape, np.uint8)
+    tensor = frame.transpose(2, 0, 1)[None] / np.float32(255)
+    expected = results_of_tensors(predictor, {"x": tensor}, predictor.manifest.postprocess)
+    found = predictor(frame.copy())
+    np.testing.assert_allclose(found.scores, expected[0].scores, atol=1e-3)
+    assert_equal([predictor(frame)], [found])
 
 
 def test_frames_allocate_nothing(detector, frames, monkeypatch):
