@@ -132,7 +132,7 @@ def test_sidecar_of_other_weights_is_ignored_aloud(path, caplog):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "version 2"), ({"task": "fly"}, "task"), ({"shapes": {"b/c": [2]}}, "shape [2]")],
+    [({"version": 3}, "version 3"), ({"task": "fly"}, "task"), ({"shapes": {"b/c": [2]}}, "shape [2]")],
 )
 def test_bad_sidecar(path, change, cause):
     write(path, ARRAYS, METADATA)

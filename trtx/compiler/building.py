@@ -40,7 +40,7 @@ def build_config(loaded: config.Config, backend: Backend, output: Path | None) -
     if "calibration" in loaded.overridden and backend.precision(bound) != "int8":
         raise TrtxError("--calibration is for INT8", "add --precision int8, or leave it out")
     log.info("building %s in %s for %s", loaded.name, backend.precision(bound).upper(), backend)
-    summary.announce(loaded, bound, bound.ranges)
+    summary.announce(loaded, bound, bound.ranges, bound.fitted)
     if loaded.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:

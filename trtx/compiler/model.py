@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 
 from trtx import netdef, tasks, weights
-from trtx.compiler import describing
+from trtx.compiler import describing, following, mismatches
 from trtx.compiler.config import Config, nearest_key
+from trtx.compiler.following import Fitted
 from trtx.errors import TrtxError, suggest
 from trtx.formats import files
 from trtx.formats.manifest import Range
@@ -20,6 +21,7 @@ from trtx.graph import BATCH, Graph, dims
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.graph.yolo import YoloDecode
 from trtx.netdef import editing
+from trtx.netdef.binding import WrongWeightsError
 from trtx.tasks.base import MisfitError
 
 # The symbols' min, opt and max values.
@@ -33,6 +35,7 @@ class Model:
     task: str | None
     labels: tuple[str, ...] | None
     weights_digest: str | None
+    fitted: tuple[Fitted, ...] = ()  # what came from the checkpoint or the weights, and not from the config
 
     @property
     def classes(self) -> int | None:
@@ -71,8 +74,15 @@ def bound(config: Config) -> Model:
         if graph.parameters.keys() <= graph.values.keys():  # it has no weights
             return unbound(config)
     found = weights.read(config.weights_path)
-    graph, _ = netdef.bind(definition, _request(config, definition), found)
-    return _model(config, graph, found.facts.labels, found.digest)
+    resized = following.with_training_size(config, definition, found.facts)
+    config = resized or config
+    try:
+        graph, request = netdef.bind(definition, _request(config, definition), found)
+        graph, followed = following.follow(config, definition, graph, found)
+    except WrongWeightsError as error:
+        raise mismatches.with_commands(error, found) from None
+    fitted = following.fitted_params(config, definition, request, found.facts, resized is not None)
+    return replace(_model(config, graph, found.facts.labels, found.digest), fitted=(*fitted, *followed))
 
 
 def unbound(config: Config) -> Model:

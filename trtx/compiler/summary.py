@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 
 from trtx import tasks
 from trtx.compiler.config import Config
+from trtx.compiler.following import Fitted
 from trtx.formats import files
 from trtx.formats.manifest import Preprocess, Range
 from trtx.graph import dims
@@ -14,8 +16,13 @@ log = logging.getLogger(__name__)
 _LABELS_SHOWN = 3
 
 
-def announce(config: Config, info: tasks.TaskInfo, profiles: Sequence[Mapping[str, Range]]) -> None:
-    """Logs the task, the classes, the inputs' sizes and the preprocessing, a line each."""
+def announce(
+    config: Config,
+    info: tasks.TaskInfo,
+    profiles: Sequence[Mapping[str, Range]],
+    fitted: Sequence[Fitted] = (),
+) -> None:
+    """Logs the task, the classes, the inputs' sizes, the preprocessing and all else that was fitted."""
     rows = {"task": info.task or "none, so results are the raw outputs"}
     if info.classes is not None:
         rows["classes"] = f"{info.classes}, {_source_of_classes(config)}; {_labels(info.labels)}"
@@ -27,6 +34,9 @@ def announce(config: Config, info: tasks.TaskInfo, profiles: Sequence[Mapping[st
             rows["preprocess"] += " (assumed; change it with --set preprocess.KEY=VALUE)"
     else:
         rows["inputs"] = "; ".join(f"{name} {shapes}" for each in profiles for name, shapes in each.items())
+    for name, value, source in map(astuple, fitted):
+        if name != "classes":
+            rows[name] = f"{rows.get(name, value)}, {source}"
     for name, text in rows.items():
         log.info("  %-11s %s", f"{name}:", text)
 

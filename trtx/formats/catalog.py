@@ -24,6 +24,11 @@ def shipped(kind: Kind) -> dict[str, Path]:
     return {path.relative_to(ROOT / folder).as_posix().removesuffix(suffix): path for path in paths}
 
 
+def is_shipped(file: str | Path) -> bool:
+    """Says whether a netdef or a config is trtx's own, so that its values are defaults, not the user's."""
+    return any(Path(file).absolute().is_relative_to(ROOT / folder) for folder, _ in _FOLDERS.values())
+
+
 def find(kind: Kind, name: str | Path, folder: Path = Path(), place: object = None) -> Path:
     """Finds the file that `name` means: one of the user's, relative to `folder`, or else a shipped one."""
     shipped_folder, suffix = _FOLDERS[kind]

@@ -1,12 +1,17 @@
 """Giving a graph its weights, or saying everything that keeps them from fitting."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+import numpy as np
+
 from trtx.errors import TrtxError
+from trtx.formats import catalog
 from trtx.graph import Graph, Origin, ops
-from trtx.graph.dims import show
+from trtx.graph.dims import fixed, show
+from trtx.graph.yolo import YoloDecode
 from trtx.netdef.arguments import describe
 from trtx.netdef.draft import callers
 from trtx.netdef.expansion import Request, expand, resolve
@@ -14,7 +19,20 @@ from trtx.netdef.parsing import Netdef
 from trtx.netdef.solving import needed, solve, with_params
 from trtx.weights import Weights
 
+log = logging.getLogger(__name__)
+
 MAX_SHOWN = 4  # mismatches of each kind
+_UNUSED = "add the layers that use them, or list them under the netdef's ignore:"
+_UNKNOWN = "check that the weights are this model's; if its layers were changed, edit the netdef to match"
+
+
+class WrongWeightsError(TrtxError):
+    """The weights are sound, and are not those of this network."""
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether nothing in this netdef accounts for it, so that the last hint is only general advice."""
+        return self.hints[-1:] in ((_UNUSED,), (_UNKNOWN,))
 
 
 @dataclass(frozen=True)
@@ -30,9 +48,12 @@ def bind(netdef: Netdef, request: Request, weights: Weights) -> tuple[Graph, Req
     fitted = _fit(netdef, request, weights)
     graph = expand(netdef, fitted)
     if mismatches := list(_mismatches(netdef, graph, weights)):
-        raise _report(netdef, mismatches, _remedy(netdef, request, weights, mismatches))
+        error = _report(netdef, mismatches, _remedy(netdef, request, weights, mismatches))
+        raise WrongWeightsError(error.cause, *error.hints, place=error.place)
     values = {name: weights.arrays[name].reshape(p.shape) for name, (p, _) in needed(graph).items()}
     for node in graph.nodes:
+        if isinstance(node.op, YoloDecode):
+            values |= _anchors_in_use(node.op, weights)
         if isinstance(node.op, ops.Scale):
             lowest = float(values[node.op.variance.name].min())
             if lowest < 0 or lowest + node.op.epsilon == 0:
@@ -43,6 +64,26 @@ def bind(netdef: Netdef, request: Request, weights: Weights) -> tuple[Graph, Req
     return replace(graph, values={**graph.values, **values}), fitted
 
 
+def _anchors_in_use(head: YoloDecode, weights: Weights) -> dict[str, np.ndarray]:
+    """The anchors of `anchor_grid`, where they differ: tensorrtx, YOLOv7 and YOLOv5 up to v5.0 read those."""
+    if head.head != "anchor" or head.table is None:
+        return {}
+    name, shape = head.table.name, head.table.shape
+    grid = weights.arrays.get(f"{name.removesuffix('s')}_grid")
+    if grid is None or name not in weights.arrays or grid.size != head.table.size:
+        return {}
+    # The grid is in pixels, by the strides that it was written with.
+    strides = weights.arrays.get(f"{name.removesuffix('anchors')}strides", np.empty(0))
+    strides = strides if strides.size == shape[0] and strides.all() else np.array(head.strides, np.float32)
+    anchors = grid.reshape(shape) / strides[:, None, None]
+    if np.allclose(anchors, weights.arrays[name].reshape(shape), rtol=2e-3):  # within FP16's rounding
+        return {}
+    log.warning(
+        "%s disagrees with anchor_grid in %s; anchor_grid is used, as upstream does", name, weights.path.name
+    )
+    return {name: anchors}
+
+
 def fitting(netdef: Netdef, weights: Weights) -> list[Request]:
     """A request for each variant that the weights fit."""
     # Solving takes many expansions, so cheaper tests go first: the lines' keys, the first line, all the keys.
@@ -50,7 +91,8 @@ def fitting(netdef: Netdef, weights: Weights) -> list[Request]:
     if any(not f"{key}.".startswith(paths) for key in _owed(netdef, weights)):
         return []
     requests = [Request(variant) for variant in netdef.variants] or [Request()]
-    stem = replace(netdef, layers=netdef.layers[:1], outputs={}, ignore=("*",))
+    stem = _stem(netdef)
+    requests = [_with_channels(netdef, request, weights) for request in requests]
     requests = [r for r in requests if not any(_mismatches(stem, expand(stem, r), weights))] or requests
     likely = (r for r in requests if needed(expand(netdef, r)).keys() <= weights.arrays.keys())
     return [found for request in likely if (found := _fits(netdef, request, weights))]
@@ -64,7 +106,34 @@ def _owed(netdef: Netdef, weights: Weights) -> Iterator[str]:
             yield key
 
 
+def _stem(netdef: Netdef) -> Netdef:
+    return replace(netdef, layers=netdef.layers[:1], outputs={}, ignore=("*",))
+
+
+def _with_channels(netdef: Netdef, request: Request, weights: Weights) -> Request:
+    """The request with the input channels that the first weight takes, where the netdef's are a default."""
+    if "channels" in netdef.params or not catalog.is_shipped(next(iter(netdef.inputs.values())).place.file):
+        return request
+    stem = _stem(netdef)
+    try:
+        graph = expand(stem, replace(request, channels=None))
+        first, node = next(iter(needed(graph).values()), (None, None))
+        if not (first and node and isinstance(node.op, ops.Conv) and first.name in weights.arrays):
+            return request
+        default = fixed(graph.inputs[0].shape[1], "the channel count")
+        for channels in (weights.facts.channels, weights.arrays[first.name].size * default // first.size):
+            if channels and channels != default:
+                trial = replace(request, channels=channels)
+                # The stem's other weights tell a wider variant from more channels.
+                if not any(_mismatches(stem, expand(stem, trial), weights)):
+                    return trial
+    except TrtxError:
+        pass  # the whole netdef's expansion gives the better message
+    return request
+
+
 def _fit(netdef: Netdef, request: Request, weights: Weights) -> Request:
+    request = _with_channels(netdef, request, weights)
     free = [name for name in netdef.fit if name not in request.params]
     stated = {name: weights.facts.params[name] for name in free if name in weights.facts.params}
     counts = {name: array.size for name, array in weights.arrays.items()}
@@ -134,8 +203,8 @@ def _remedy(netdef: Netdef, request: Request, weights: Weights, mismatches: list
     if other := _other_request(netdef, request, weights):
         return other
     if len(unused) == len(mismatches):
-        return "add the layers that use them, or list them under the netdef's ignore:"
-    return "check that the weights are this model's; if its layers were changed, edit the netdef to match"
+        return _UNUSED
+    return _UNKNOWN
 
 
 def _seems_fused(weights: Weights, missing: list[str], unused: list[str]) -> bool:
@@ -158,7 +227,7 @@ def _other_request(netdef: Netdef, request: Request, weights: Weights) -> str:
         changes = [
             f"{name}={describe(fits[name])}; the config says {describe(asked[name])}"
             for name in request.params
-            if asked[name] != fits[name]
+            if asked[name] != fits[name] and describe(asked[name]) != describe(fits[name])
         ]
         if found.variant != request.variant:
             changes.insert(

@@ -1,18 +1,21 @@
 """From a netdef and a request to a graph with every shape, which needs no weights."""
 
+import ast
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtx.errors import Place, TrtxError, suggest
+from trtx.formats import catalog
 from trtx.graph import Dim, Graph, Layer, Node, ops
 from trtx.graph.dims import IndivisibleError, show, symbol
 from trtx.netdef.arguments import FUNCTIONS, SIZES, Function, check_setting, describe, is_number
 from trtx.netdef.draft import MAX_NODES, Draft, Site, located
 from trtx.netdef.evaluation import MAX_STEPS, Interpreter, Scope
 from trtx.netdef.parsing import Netdef
-from trtx.netdef.syntax import Definition, Expression, Line, parse_expression
+from trtx.netdef.syntax import Definition, Expression, Line, Signature, parse_expression
 
 _STRIDES = [2**power for power in range(11)]
 _SWITCHES = {"yes": True, "on": True, "1": True, "no": False, "off": False, "0": False}
@@ -27,6 +30,7 @@ class Request:
     batch: Dim = 1
     size: tuple[Dim, Dim] | None = None  # for the last two axes of the first input
     place: object = None  # where the request was written, for messages
+    channels: int | None = None  # for the first axis after the batch of the first input
 
 
 def expand(netdef: Netdef, request: Request) -> Graph:
@@ -57,12 +61,35 @@ def _start(netdef: Netdef, request: Request) -> Interpreter:
         given["size"] = request.size[0]
     interpreter = Interpreter(netdef)
     for name, expression in {**netdef.params, **netdef.variants.get(request.variant or "", {})}.items():
-        value = _setting(interpreter, expression)
+        value = _param(interpreter, expression)
         if name in given:
+            if type(value) is int and (name in netdef.fit or catalog.is_shipped(expression.place.file)):
+                _check_count(name, given[name], place)
             where = place if isinstance(place, Place) else Place(str(place))
             value = _override(interpreter, name, value, given[name], where)
         interpreter.params[name] = value
     return interpreter
+
+
+def _check_count(name: str, given: object, place: object) -> None:
+    """Refuses `1.000` for a count: Python reads it as 1, and it is a thousand in much of the world."""
+    if isinstance(given, str) and re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text := given.strip()):
+        remedy = f"write {text.replace('.', '')} or {text.partition('.')[0]}, with no separator"
+        raise TrtxError(f"param {name} cannot be {text}", remedy, place=place)
+
+
+def _param(interpreter: Interpreter, expression: Expression) -> Any:
+    """A param's value. A call that lacks only its tensor, as leaky_relu(slope=0.1) does, is a function."""
+    tree = expression.tree
+    if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and not tree.args:
+        callee = FUNCTIONS.get(tree.func.id)
+        if (
+            callee
+            and callee.signature.positional == ("x",)
+            and tree.func.id not in interpreter.netdef.definitions
+        ):
+            return Definition(Signature(ast.unparse(tree), ("x",), (), frozenset("x")), {}, expression)
+    return _setting(interpreter, expression)
 
 
 def _setting(interpreter: Interpreter, expression: Expression) -> Any:
@@ -79,7 +106,7 @@ def _override(interpreter: Interpreter, name: str, default: Any, given: object, 
     if isinstance(default, bool) and str(given).lower() in _SWITCHES:
         return _SWITCHES[str(given).lower()]
     try:
-        value = _setting(interpreter, parse_expression(given, place))
+        value = _param(interpreter, parse_expression(given, place))
     except TrtxError as error:
         raise TrtxError(f"param {name}: {error.cause}", *error.hints, place=error.place) from None
     if default is not None and _kind(value) != _kind(default):
@@ -100,8 +127,8 @@ def _expand(interpreter: Interpreter, request: Request) -> Graph:
     _check_defaults(netdef)
     variables: ChainMap[str, Any] = ChainMap({}, interpreter.params)
     for index, (name, expression) in enumerate(netdef.inputs.items()):
-        size = request.size if index == 0 else None
-        variables[name] = _input(interpreter, name, expression, request.batch, size)
+        own = request if index == 0 else Request(batch=request.batch)
+        variables[name] = _input(interpreter, name, expression, own)
         variables.setdefault("_", variables[name])
     for line in netdef.layers:
         path = f"{netdef.prefix}.{line.key}" if netdef.prefix else line.key
@@ -130,12 +157,13 @@ def _check_defaults(netdef: Netdef) -> None:
                 raise located(error, (expression.place,)) from None
 
 
-def _input(
-    interpreter: Interpreter, name: str, expression: Expression, batch: Dim, size: tuple[Dim, Dim] | None
-) -> Node:
+def _input(interpreter: Interpreter, name: str, expression: Expression, request: Request) -> Node:
+    batch, size = request.batch, request.size
     site = Site(interpreter.draft, name, (expression.place,), name)
     try:
         shape = SIZES.check(_setting(interpreter, expression), f"the shape of {name}")
+        if request.channels:
+            shape = (request.channels, *shape[1:])
         if size and len(shape) < 2:
             raise TrtxError(f"{name} is {show(shape)}, which has no height and width", "leave the size out")
         return site.leaf(ops.Input((batch, *shape[:-2], *size) if size else (batch, *shape)))

@@ -14,7 +14,7 @@ from trtx.weights.checkpoint import Checkpoint, damage_reported, load
 from trtx.weights.metadata import Metadata, Task
 from trtx.weights.reader import is_finite, refuse_not_finite
 from trtx.weights.wts import write
-from trtx.weights.yolo import stated_metadata, with_anchor_entries
+from trtx.weights.yolo import is_yolo, stated_metadata, with_anchor_entries
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,10 @@ def export(checkpoint: str | Path, output: str | Path | None = None, kind: str |
         )
     shapes = {name: array.shape for name, array in arrays.items()}
     task = metadata.task or KINDS.get(kind or "")
-    write(target, arrays, metadata.model_copy(update={"shapes": shapes, "task": task}))
+    update: dict[str, object] = {"shapes": shapes, "task": task}
+    if is_yolo(loaded) and not published:
+        update["checkpoint"] = os.path.relpath(source.resolve(), target.parent.resolve())
+    write(target, arrays, metadata.model_copy(update=update))
     return target
 
 

@@ -2,9 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
 from trtx.errors import TrtxError
 from trtx.formats.files import read_text
@@ -12,8 +21,9 @@ from trtx.formats.files import read_text
 log = logging.getLogger(__name__)
 
 Task = Literal["detect", "segment", "pose", "obb", "classify"]
+Settings = dict[str, bool | str | list[int]]
 
-VERSION = 1
+VERSION = 2  # 1 is the same, without the fields after `size`
 _SIZE_LIMIT = 64 << 20
 
 
@@ -27,6 +37,12 @@ class Metadata(BaseModel):
     task: Task | None = None
     params: dict[str, JsonValue] = {}  # netdef parameters that the checkpoint states
     size: tuple[PositiveInt, PositiveInt] | None = None  # height and width of the training images
+    channels: PositiveInt | None = None  # of the input
+    # These three are by module path. An activation is a netdef function, and its slope or scale.
+    activations: dict[str, tuple[str, FiniteFloat]] = {}
+    epsilons: dict[str, Annotated[FiniteFloat, Field(ge=0)]] = {}
+    settings: dict[str, Settings] = {}  # strides, paddings, pools, upsampling and shortcuts
+    checkpoint: str | None = None  # the YOLO checkpoint that was exported, relative to the sidecar
 
 
 class _Header(BaseModel):
@@ -48,9 +64,9 @@ def read_sidecar(path: Path, digest: str) -> Metadata:
     remedy = "export the checkpoint again, or delete this file: the .wts works without it"
     try:
         header = _Header.model_validate_json(text)
-        if header.version != VERSION:
+        if not 1 <= header.version <= VERSION:
             raise TrtxError(
-                f"has format version {header.version}; this trtx reads {VERSION}", remedy, place=path
+                f"has format version {header.version}; this trtx reads 1 to {VERSION}", remedy, place=path
             )
         # tensorrtx's scripts overwrite a .wts and leave its sidecar. The weights are still good.
         if header.digest != digest:

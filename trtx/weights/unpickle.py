@@ -23,6 +23,8 @@ _STORAGE_TYPES = {
     "Byte": "u1",
     "Bool": "?",
 }
+# What torch.compile returns. It is pickled as a call with the module that it wraps, which computes the same.
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _EXPANSION_LIMIT = 1 << 24  # values that a tensor may have beyond its storage's, through strides of 0
 
 
@@ -38,6 +40,8 @@ class Record:
     items: dict[Any, Any]  # the contents of a subclass of dict, or of list by position
 
     def __new__(cls, /, *arguments: Any, **keywords: Any) -> "Record":
+        if cls.class_name == _COMPILED and arguments and isinstance(arguments[0], Record):
+            return arguments[0]
         record = super().__new__(cls)
         record.arguments, record.attributes, record.items = arguments, keywords, {}
         return record

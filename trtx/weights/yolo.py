@@ -6,6 +6,7 @@ import numpy as np
 
 from trtx.weights.checkpoint import Checkpoint, Record, StoredTensor, entries
 from trtx.weights.metadata import Metadata, Task
+from trtx.weights.modules import module_metadata
 
 # By how the name of the head's class starts: Segment26 segments.
 _HEADS: dict[str, Task] = {
@@ -43,7 +44,7 @@ def with_anchor_entries(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
 
 
 def stated_metadata(checkpoint: Checkpoint) -> Metadata:
-    """Return the labels, task, params and training size that the checkpoint states."""
+    """Return the labels, task, params, training size and modules' settings that the checkpoint states."""
     saved, model = entries(checkpoint.saved), entries(checkpoint.model)
     head = _head(checkpoint)[1]
     head_class = head.class_name.rpartition(".")[2]
@@ -53,14 +54,21 @@ def stated_metadata(checkpoint: Checkpoint) -> Metadata:
     if _are_counts(keypoints := head.attributes.get("kpt_shape"), 2):
         params["keypoints"] = list(keypoints or ())
     labels = _labels(model.get("names", saved.get("names")))
-    sizes = [_size(entries(part).get("imgsz")) for part in (saved.get("train_args"), saved.get("opt"))]
-    return Metadata(
+    options = (saved.get("train_args"), saved.get("opt"), model.get("args"))
+    sizes = [_size(entries(part).get("imgsz")) for part in options]
+    stated = Metadata(
         # Training with --single-cls can leave the data set's names on a one-class head.
         labels=labels if labels and len(labels) == params.get("classes", len(labels)) else None,
         task=next((task for start, task in _HEADS.items() if head_class.startswith(start)), None),
         params=params,
         size=next(filter(None, sizes), None),
     )
+    return module_metadata(checkpoint.model).model_copy(update=stated.model_dump(exclude_unset=True))
+
+
+def is_yolo(checkpoint: Checkpoint) -> bool:
+    """Say whether the checkpoint holds numbered layers that state their inputs, as an import needs."""
+    return "f" in _head(checkpoint)[1].attributes
 
 
 def _head(checkpoint: Checkpoint) -> tuple[str, Record]:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from trtx import netdef, weights
-from trtx.compiler import config
-from trtx.formats import catalog
+from trtx import weights
+from trtx.compiler.mismatches import fitting_configs
 
 
 @dataclass(frozen=True)
@@ -47,19 +44,11 @@ def of_weights(path: Path) -> WeightsReport:
         for name, array in found.arrays.items()
     ]
     values = sum(entry.count for entry in entries)
-    return WeightsReport(str(path), values, found.facts.task, found.facts.labels, list(_fits(found)), entries)
+    fits = [Fit(name, dict(request.params)) for name, request in fitting_configs(found)]
+    return WeightsReport(str(path), values, found.facts.task, found.facts.labels, fits, entries)
 
 
 def _summary(array: np.ndarray) -> tuple[float | None, float | None, float | None]:
     if not array.size:
         return None, None, None
     return float(array.min()), float(array.max()), float(array.mean(dtype=np.float64))
-
-
-def _fits(found: weights.Weights) -> Iterator[Fit]:
-    fitting = cache(lambda path: netdef.fitting(netdef.load(path), found))
-    for name, path in catalog.shipped("config").items():
-        shipped = config.load(path)
-        for request in fitting(shipped.netdef_path):
-            if request.variant == shipped.settings.variant:
-                yield Fit(name, dict(request.params))

@@ -42,11 +42,22 @@ class Config:
         )
         return tuple(dict.fromkeys(filled))
 
+    @property
+    def gives_size(self) -> bool:
+        """Whether the user chose the size. A shipped config's is only a default."""
+        settings = self.settings
+        if "size" in settings.params or any(profile.size for profile in settings.profiles):
+            return True
+        return settings.size is not None and ("size" in self.overridden or not catalog.is_shipped(self.path))
+
     def for_one_image(self) -> Config:
         """Returns this config with a batch of 1, at its opt size."""
         size = self.shapes[0].size
         fixed = {"batch": (1, 1, 1), "size": size and (size[1],) * 3, "profiles": ()}
-        return replace(self, settings=self.settings.model_copy(update=fixed))
+        chosen = {"size"} if any(profile.size for profile in self.settings.profiles) else set()
+        return replace(
+            self, settings=self.settings.model_copy(update=fixed), overridden=self.overridden | chosen
+        )
 
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:

@@ -123,7 +123,7 @@ def _stated(document: yamlfile.Document, path: Path) -> dict[str, Any]:
         raise TrtxError(
             "is not a config", f"a config starts with `config: {FORMAT}` and names a netdef", place=path
         )
-    if "layers" in document.data and "config" not in document.data:
+    if document.data.keys() & {"layers", "extends"} and "config" not in document.data:
         return {"netdef": path.name}
     data = deepcopy(document.data)
     version = data.pop("config", None)

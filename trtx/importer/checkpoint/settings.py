@@ -10,14 +10,14 @@ from trtx.errors import TrtxError
 from trtx.importer.output import printable
 from trtx.weights import Metadata
 from trtx.weights.checkpoint import Record, StoredTensor, entries
+from trtx.weights.modules import input_channels
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _INTERPOLATIONS = {"bilinear": "pil-bilinear", "bicubic": "pil-bicubic"}
 
 
 def channels(model: Record) -> int:
-    stated = entries(model.attributes.get("yaml"))
-    return int(stated.get("channels") or stated.get("ch") or 3)
+    return input_channels(model) or 3
 
 
 def strides(head: Record) -> tuple[int, ...]:
