@@ -52,7 +52,7 @@ def test_python_takes_a_checkpoint_and_the_build_flags(train):
 
 def test_the_other_commands_take_a_checkpoint(trtx, train):
     train()
-    assert json.loads(trtx("inspect best.pt --json").out)["name"] == "best"
+    assert json.loads(trtx("inspect best.pt --json").out)["model"] == "best"
     assert "model.4" in trtx("probe best.pt", PHOTOGRAPH).out
     Path("images").mkdir()
     shutil.copy(PHOTOGRAPH, "images")

@@ -31,7 +31,7 @@ def test_a_partial_name_points_to_the_file(trtx, tmp_path):
         (tmp_path / name).touch()
     assert "did you mean best.pt?" in trtx("build best", status=2).err
     assert "did you mean best.trtx/config.yaml?" in trtx("build best.trtx/", status=2).err
-    assert json.loads(trtx("inspect lenet --json").out)["name"] == "lenet"  # a shipped name is whole
+    assert json.loads(trtx("inspect lenet --json").out)["model"] == "lenet"  # a shipped name is whole
 
 
 def test_a_build_prints_what_it_fitted_to_bare_weights(trtx, tmp_path):

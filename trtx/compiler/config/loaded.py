@@ -24,7 +24,9 @@ class Config:
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        """The model's name. Every import writes a `config.yaml`, so that one is named for its folder."""
+        folder = self.path.parent.resolve().name.removesuffix(".trtx")
+        return folder if self.path.stem == "config" and folder else self.path.stem
 
     def place(self, key: str, *inner: str | int) -> Place:
         if key in self.overridden:
@@ -94,7 +96,7 @@ class Config:
         if self.settings.onnx:
             return files.locate(self.settings.onnx, self.folder("onnx"))
         if self.settings.weights is None:
-            return Path("weights", f"{self.name}.wts")  # where gen_wts writes
+            return Path("weights", f"{self.path.stem}.wts")  # where gen_wts writes
         return files.locate(self.settings.weights, self.folder("weights"))
 
     def read_labels(self, key: Literal["labels", "default_labels"]) -> tuple[str, ...] | None:
