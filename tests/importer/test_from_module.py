@@ -179,7 +179,7 @@ def test_several_inputs_and_outputs_keep_their_names(tmp_path):
     path, text = imported(module, tmp_path, *inputs)
     names = assert_same_outputs(path, module, *inputs)
     assert names == ["maps", "scores_gate", "scores_again", "scores_facts"]
-    assert "  left: [3, 8, 8]\n  right: [3, 8, 8]\n  facts: [5]\n" in text
+    assert "  left: [3, 8, 8]\n  right: [3, left.h, left.w]\n  facts: [5]\n" in text
     assert "  fuse as scores_gate, maps: Fusion(" in text
     assert 'ignore: ["unused.*"]' in text
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trtx.graph.dims import fixed, volume
+from trtx.importer.traced.sizes import has_batch
 from trtx.importer.traced.steps import (
     MASK_LIMIT,
     TRANSLATIONS,
@@ -144,7 +144,9 @@ def _variance(
     unbiased: bool = True,
     correction: Any = None,
 ) -> Step:
-    count = fixed(volume(x.shape[axis] for axis in _axes(x, dim)), "the number of values")
+    count = math.prod(x.shape[axis] for axis in _axes(x, dim))
+    if has_batch(count):
+        raise UnsupportedError("the batch among its axes")
     centred = to.add("-", x, _reduce("mean", to, x, dim, True))
     mean = _reduce("mean", to, to.add("*", centred, centred), dim, keepdim)
     fewer = count - (unbiased if correction is None else correction)

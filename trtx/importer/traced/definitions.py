@@ -14,8 +14,10 @@ from trtx.errors import Place
 from trtx.importer import trees, writer
 from trtx.importer.leaves import Call, Verbatim, literal
 from trtx.importer.output import block_name
+from trtx.importer.traced.formulas import axis_name
 from trtx.importer.traced.outline import Block, Outline, Term, free_name, is_variable
-from trtx.importer.traced.steps import Step
+from trtx.importer.traced.sizes import has_sides, in_example
+from trtx.importer.traced.steps import Formula, Step
 from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Definition, Expression, Line, parse_signature
 
@@ -58,10 +60,20 @@ def write(
     for step, wanted in zip([*top.inputs, *top.outputs], [*inputs, *outputs], strict=True):
         names[step] = wanted if own.get(step) == wanted and is_variable(wanted) else free_name(wanted, taken)
         taken.add(names[step])
-    shapes, results = {names[x]: x.shape[1:] for x in top.inputs}, [names[x] for x in top.outputs]
+    shapes = {names[x]: _input_shape(x, top.inputs[0], names) for x in top.inputs}
+    results = [names[x] for x in top.outputs]
     layers = builder.body(top, names, taken, latest=None)
     text = writer.netdef_text(shapes, layers, results, use=use, ignore=ignore, define=definitions)
     return Written(text, list(shapes), results)
+
+
+def _input_shape(x: Step, first: Step, names: dict[Step, str]) -> list[Any]:
+    """Return an input's shape in the example. A side that must equal the first input's follows that."""
+    sides = enumerate(first.shape) if x is not first else ()
+    shared = {
+        size: Verbatim(f"{names[first]}.{axis_name(first, axis)}") for axis, size in sides if has_sides(size)
+    }
+    return [shared.get(size) or in_example(size) for size in x.shape[1:]]
 
 
 class _Builder:
@@ -80,8 +92,9 @@ class _Builder:
         defaults = self.defaults[name] = {}
         for lines in zip(*(block.lines for block in blocks), strict=True):
             for terms in zip(*(line.term.walk() for line in lines), strict=True):
-                for setting in terms[0].settings:
-                    values = [term.settings[setting] for term in terms]
+                for slots in zip(*(term.slots() for term in terms), strict=True):
+                    setting, container, key = slots[0]
+                    values = [held[key] for _, held, key in slots]
                     if all(value == values[0] for value in values):
                         continue
                     if (text := literal(values)) not in params:
@@ -93,7 +106,7 @@ class _Builder:
                             defaults[param] = next(value for value in values if literal(value) == commonest)
                         for call, value in zip(calls, values, strict=True):
                             call.settings[param] = value
-                    terms[0].settings[setting] = Verbatim(params[text])
+                    container[key] = Verbatim(params[text])
         for call in calls:
             call.function = name
         names = {}
@@ -123,9 +136,14 @@ class _Builder:
                 taken.add(names[step])
             return names[step]
 
-        def tree(x: Term | Step | float) -> ast.expr:
+        def spelt(x: Any) -> Any:
+            if isinstance(x, Formula):
+                return Verbatim(x.text.format(*map(name_of, x.tensors)))
+            return list(map(spelt, x)) if isinstance(x, list) else x
+
+        def tree(x: Term | Step | Formula | float) -> ast.expr:
             if not isinstance(x, Term):
-                return ast.Name(name_of(x)) if isinstance(x, Step) else trees.parse(literal(x))
+                return ast.Name(name_of(x)) if isinstance(x, Step) else trees.parse(literal(spelt(x)))
             if x.function in _OPERATORS:
                 return ast.BinOp(tree(x.operands[0]), _OPERATORS[x.function], tree(x.operands[1]))
             if x.function == "item":
@@ -135,6 +153,7 @@ class _Builder:
                 inner = x.operands[0]
                 assert isinstance(inner, Term)
                 operands = [settings.pop("n"), Term(inner.function, [], inner.settings)]
+            settings = {name: spelt(value) for name, value in settings.items()}
             return trees.applied(Call(x.function, settings), [*map(tree, operands)])
 
         values = []

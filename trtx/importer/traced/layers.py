@@ -1,11 +1,14 @@
 """Translates ATen's convolutions, norms, pooling, resizing and attention into netdef calls."""
 
+from fractions import Fraction
 from typing import Any
 
+import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv, Mod
 
-from trtx.graph.dims import fixed
 from trtx.importer.leaves import Verbatim
+from trtx.importer.traced.sizes import fixed, has_sides, in_example
 from trtx.importer.traced.steps import (
     MASK_LIMIT,
     Constant,
@@ -172,28 +175,38 @@ def _average_pool(to: Recorder, x: Value, **arguments: Any) -> Step:
 
 @translates("adaptive_avg_pool1d", "adaptive_avg_pool2d")
 def _adaptive_average(to: Recorder, x: Value, output_size: list[int]) -> Step:
+    if any(map(has_sides, output_size)):
+        return _along_strips(to, "mean", x, output_size)
     return _as_before(to, to.add("adaptive_avgpool", _as_image(to, x), to=short(_pair(output_size, x, 1))))
+
+
+def _along_strips(to: Recorder, function: str, x: Value, output_size: list[Any]) -> Step:
+    """Pool each axis to 1 or leave it whole, as `AdaptiveAvgPool2d((None, 1))` does."""
+    axes = [axis for axis, size in enumerate(output_size, 2) if size != x.shape[axis]]
+    if any(output_size[axis - 2] != 1 for axis in axes):
+        raise UnsupportedError("an output larger than 1")
+    return to.add(function, x, axes=axes, keep=True) if axes else to.add("identity", x)
 
 
 @translates("adaptive_max_pool1d", "adaptive_max_pool2d")
 def _adaptive_maximum(to: Recorder, x: Value, output_size: list[int]) -> list[Step]:
-    if max(output_size) > 1:
-        raise UnsupportedError("an output larger than 1")
-    return [to.add("max", x, axes=list(range(2, len(x.shape))), keep=True)]
+    return [_along_strips(to, "max", x, output_size)]
 
 
 def _resize(to: Recorder, x: Value, factors: list[float] | None, **how: Any) -> Step:
-    before, after = ([fixed(side, "an image's side") for side in each[2:]] for each in (x.shape, to.result))
+    before, after = x.shape[2:], list(to.result[2:])
+    scales = [in_example(new) // in_example(old) for old, new in zip(before, after, strict=True)]
+    if all(sympy.expand(old * n - new) == 0 for old, n, new in zip(before, scales, after, strict=True)):
+        return to.add("upsample", x, scale=short(scales), **how)
     # PyTorch samples by the factor that it was given, and a netdef by the ratio of the sizes.
-    if (
-        factors
-        and not how.get("align_corners")
-        and after != [n * f for n, f in zip(before, factors, strict=True)]
-    ):
-        raise UnsupportedError("a scale factor that gives no whole size")
-    if after[0] % before[0] or after[1] % before[1]:
-        return to.add("resize", x, to=short(after), **how)
-    return to.add("upsample", x, scale=short([after[0] // before[0], after[1] // before[1]]), **how)
+    for axis, factor in enumerate(factors if factors and not how.get("align_corners") else ()):
+        if in_example(before[axis]) * factor != in_example(after[axis]):
+            raise UnsupportedError("a scale factor that gives no whole size")
+        if has_sides(before[axis]):
+            times, parts = Fraction(factor).limit_denominator(1000).as_integer_ratio()
+            after[axis] = FloorDiv(before[axis] * times, parts)
+            x = to.add("require", x, that=sympy.Eq(Mod(before[axis], parts), 0))
+    return to.add("resize", x, to=short(after), **how)
 
 
 @translates("upsample_nearest2d")
@@ -213,8 +226,9 @@ def _attention(
 ) -> Step:  # fmt: skip
     if dropout_p or enable_gqa:
         raise UnsupportedError("dropout or grouped queries")
-    queries, features, keys = (fixed(n, "a token count") for n in (*x.shape[-2:], key.shape[-2]))
+    features = fixed(x.shape[-1], "the feature count")
     if is_causal:
+        queries, keys = (fixed(each.shape[-2], "a token count") for each in (x, key))
         attn_mask = Constant(torch.ones(queries, keys, dtype=torch.bool).tril())
     if isinstance(attn_mask, Constant) and attn_mask.tensor.dtype == torch.bool:
         attn_mask = Constant(torch.where(attn_mask.tensor, 0.0, -MASK_LIMIT))

@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from trtx.importer.traced.steps import Constant, Frame, Step
+from trtx.importer.traced.formulas import with_formulas
+from trtx.importer.traced.steps import Constant, Formula, Frame, Step, tensors_in
 from trtx.importer.traced.translation import Trace
 
 MAX_TERMS = 4  # calls on one line
@@ -25,7 +26,7 @@ class Term:
     """A call within a line. An operand that is a Step refers to the line or input that gives it."""
 
     function: str
-    operands: list[Term | Step | float]
+    operands: list[Term | Step | Formula | float]
     settings: dict[str, Any]
     block: Block | None = None
 
@@ -36,7 +37,15 @@ class Term:
                 yield from operand.walk()
 
     def reads(self) -> list[Step]:
-        return [x for term in self.walk() for x in term.operands if isinstance(x, Step)]
+        return [x for term in self.walk() for x in tensors_in([*term.operands, *term.settings.values()])]
+
+    def slots(self) -> Iterator[tuple[str, Any, Any]]:
+        """Yield the name, the container and the key of each value that a block's parameter could give."""
+        for name, value in self.settings.items():
+            if not tensors_in([value]):
+                yield name, self.settings, name
+            elif isinstance(value, list):
+                yield from ((name, value, n) for n, item in enumerate(value) if not isinstance(item, Formula))
 
 
 @dataclass
@@ -60,10 +69,16 @@ class Block:
         given = chain(self.inputs, *(line.gives for line in self.lines))
         numbers = {step: index for index, step in enumerate(given)}
 
-        def of(x: Term | Step | float) -> Any:
+        def form(x: Any) -> Any:
+            if isinstance(x, Formula):
+                return x.text, *map(of, x.tensors)
+            return tuple(map(form, x)) if tensors_in([x]) else None
+
+        def of(x: Term | Step | Formula | float) -> Any:
             if isinstance(x, Term):
-                return x.function, x.block and x.block.structure(), tuple(x.settings), *map(of, x.operands)
-            return (numbers[x],) if isinstance(x, Step) else x
+                settings = tuple((name, form(value)) for name, value in x.settings.items())
+                return x.function, x.block and x.block.structure(), settings, *map(of, x.operands)
+            return (numbers[x],) if isinstance(x, Step) else form(x) or x
 
         return *((line.key, of(line.term)) for line in self.lines), *map(of, self.outputs)
 
@@ -108,6 +123,7 @@ class Outline:
     """Arranges a trace as blocks. `top` holds the layers, and `weights` every weight by its netdef key."""
 
     def __init__(self, trace: Trace, module: torch.nn.Module) -> None:
+        with_formulas(list(trace.inputs.values()), trace.steps)
         self.modules = dict(module.named_modules(remove_duplicate=False))
         self.known = {*self.modules, *module.state_dict()}
         self.weights: dict[str, Constant] = {}
@@ -243,4 +259,7 @@ class Outline:
 def _are_equal(a: Term, b: Term) -> bool:
     if not a.block or not b.block or a.function != b.function or a.block.structure() != b.block.structure():
         return False
-    return all(x.settings == y.settings for x, y in zip(a.block.terms(), b.block.terms(), strict=True))
+    first, second = (
+        [held[key] for x in each.terms() for _, held, key in x.slots()] for each in (a.block, b.block)
+    )
+    return first == second

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from trtx.graph import Shape
+from trtx.importer.traced.sizes import Shape, has_batch, has_sides, plain
 
 OPERATORS = ("+", "-", "*", "/", "**")
 MASK_LIMIT = 3e4  # stands for infinity in a mask: a .wts holds none, and FP16 has room to add a score to this
@@ -36,10 +36,25 @@ class Constant:
         return tuple(self.tensor.shape)
 
 
+@dataclass(frozen=True)
+class Formula:
+    """A size as a netdef writes it. Each `{}` in the text stands for the name of one of the tensors."""
+
+    text: str
+    tensors: tuple[Step, ...]
+
+
+def tensors_in(values: Iterable[Any]) -> list[Step]:
+    """Return the steps among these operands or settings, with those whose sizes they read."""
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    found = (x for item in items for x in (item.tensors if isinstance(item, Formula) else [item]))
+    return [x for x in found if isinstance(x, Step)]
+
+
 @dataclass(eq=False)
 class Step:
     function: str  # a netdef's function or operator, `input`, `item`, or `unknown`
-    operands: list[Step | float] = field(default_factory=list)
+    operands: list[Any] = field(default_factory=list)  # steps, numbers and sizes
     settings: dict[str, Any] = field(default_factory=dict)
     stack: tuple[Frame, ...] = ()  # outermost first, without the root
     weights: dict[str, Constant] = field(default_factory=dict)  # by suffix, which is empty for a Param
@@ -47,7 +62,7 @@ class Step:
 
     @property
     def sources(self) -> list[Step]:
-        return [operand for operand in self.operands if isinstance(operand, Step)]
+        return tensors_in([*self.operands, *self.settings.values()])
 
 
 Value = Step | Constant
@@ -68,6 +83,7 @@ class Recorder:
 
     def add(self, function: str, *operands: Any, **settings: Any) -> Step:
         given = [self.operand(x, function in (*OPERATORS, "maximum", "minimum")) for x in operands]
+        settings = {name: plain(value) for name, value in settings.items()}
         self.steps.append(Step(function, given, settings, self.stack))
         return self.steps[-1]
 
@@ -83,7 +99,7 @@ class Recorder:
         return self.add("unknown", *sources, what=what)
 
     def operand(self, x: Any, numbers: bool = False) -> Step | float:
-        if isinstance(x, Step):
+        if isinstance(x, Step) or (numbers and has_sides(x) and not has_batch(x)):
             return x
         if isinstance(x, Constant) and not (numbers and not x.keys and not x.shape):
             return self._param(x)
@@ -128,8 +144,8 @@ def short(sizes: Sequence[Any]) -> Any:
 
 
 def live_steps(steps: Sequence[Step], outputs: Iterable[Step]) -> list[Step]:
-    """Return the steps on which the outputs depend."""
-    live = set(outputs)
+    """Return the steps on which the outputs depend, and what is required of the inputs."""
+    live = {*outputs, *(x for x in steps if x.function == "require" and x.operands[0].function == "input")}
     for step in reversed(steps):
         if step in live:
             live.update(step.sources)

@@ -1,18 +1,18 @@
-"""Runs torch.export on a module, with a dynamic batch where the module allows that."""
+"""Runs torch.export on a module, with a dynamic batch, height and width where the module allows that."""
 
 from __future__ import annotations
 
 import copy
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 
 from trtx.errors import TrtxError
-from trtx.graph import Symbolic
+from trtx.importer.traced.sizes import BATCH, ShortFormulas
 from trtx.importer.traced.translation import Trace, translate
 from trtx.importer.traced.unknown import unknown_error
 
@@ -89,36 +89,47 @@ def doubled(inputs: Tensors) -> list[torch.Tensor]:
     return [torch.cat([x, x.flip(-1) * 0.75]) for x in inputs]
 
 
-def trace_any_batch(module: torch.nn.Module, inputs: Tensors) -> Trace | None:
+def trace_any_batch(module: torch.nn.Module, inputs: Tensors, free_sides: bool = True) -> Trace | None:
     """Trace with a dynamic batch, or return None if the module takes only one batch size.
 
-    torch.export treats a batch of 1 as a constant, so the example is doubled.
+    torch.export treats a batch of 1 as a constant, so the example is doubled. With `free_sides`, heights and
+    widths are symbols too where the module allows that, and `require` steps refuse the sizes that it doesn't.
     """
     if not hasattr(Dim, "AUTO"):  # the rest of trtx runs on JetPack 6.0's older PyTorch
         raise TrtxError(
             f"tracing a module needs PyTorch 2.5 or later, and this is {torch.__version__}",
             "upgrade PyTorch, or trace on another machine: the files that it writes work here",
         )
-    larger, shapes = doubled(inputs), torch.export.ShapesCollection()
-    for x in larger:
-        shapes[x] = {0: Dim.AUTO}
+    larger = doubled(inputs)
     try:
         results(module, larger)
-        traced = translate(_export(module, larger, shapes), module, len(larger[0]))
+        traced = _trace(module, larger, True, free_sides)
     except TrtxError:
         return None
-    return traced if all(isinstance(x.shape[0], Symbolic) for x in traced.inputs.values()) else None
+    return traced if all(x.shape[0] == BATCH for x in traced.inputs.values()) else None
 
 
-def trace_one_batch(module: torch.nn.Module, inputs: Tensors) -> Trace:
-    return translate(_export(module, [x.clone() for x in inputs], None), module, len(inputs[0]))
+def trace_one_batch(module: torch.nn.Module, inputs: Tensors, free_sides: bool = True) -> Trace:
+    return _trace(module, [x.clone() for x in inputs], False, free_sides)
 
 
-def _export(
-    module: torch.nn.Module, inputs: Tensors, shapes: torch.export.ShapesCollection | None
-) -> ExportedProgram:
+def _trace(module: torch.nn.Module, inputs: Tensors, free_batch: bool, free_sides: bool) -> Trace:
+    batch = [0] if free_batch else []
+    if free_sides and any(x.ndim > 2 for x in inputs):
+        axes = [[*batch, x.ndim - 2, x.ndim - 1] if x.ndim > 2 else batch for x in inputs]
+        with suppress(TrtxError):
+            with ShortFormulas():
+                program = _export(module, inputs, axes)
+            return translate(program, module, True)
+    return translate(_export(module, inputs, [batch] * len(inputs)), module, False)
+
+
+def _export(module: torch.nn.Module, inputs: Tensors, free_axes: list[list[int]]) -> ExportedProgram:
+    shapes = torch.export.ShapesCollection()
+    for x, axes in zip(inputs, free_axes, strict=True):
+        shapes[x] = dict.fromkeys(axes, Dim.AUTO)
     try:
-        sizes = None if shapes is None else shapes.dynamic_shapes(module, tuple(inputs))
+        sizes = shapes.dynamic_shapes(module, tuple(inputs)) if any(free_axes) else None
         return torch.export.export(module, tuple(inputs), dynamic_shapes=sizes, strict=False)
     except Exception as error:  # it passes on whatever the module raises
         paths = {id(child): path for path, child in module.named_modules()}

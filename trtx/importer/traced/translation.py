@@ -3,6 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,9 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 from trtx.errors import TrtxError
-from trtx.graph import BATCH, Dim, Symbolic
-from trtx.graph.dims import evaluate
 from trtx.importer.traced import arithmetic, layers, layout  # noqa: F401  (they fill the table)
+from trtx.importer.traced.formulas import is_writable
+from trtx.importer.traced.sizes import Symbols, has_sides, in_example, is_symbolic
 from trtx.importer.traced.steps import (
     TRANSLATIONS,
     Constant,
@@ -30,6 +31,7 @@ from trtx.importer.traced.steps import (
 _LIKE = (
     "zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty",
 )  # fmt: skip
+_UNIFORM = (*_LIKE, "zeros", "ones", "full", "empty")  # these give one value throughout
 
 
 @dataclass
@@ -38,24 +40,47 @@ class Trace:
     steps: list[Step]  # each after its operands, and without the inputs
     outputs: list[Step]
 
+    @property
+    def takes_other_sizes(self) -> bool:
+        return any(has_sides(size) for x in self.inputs.values() for size in x.shape)
+
+    @property
+    def unknown(self) -> list[Step]:
+        return [step for step in self.steps if step.function == "unknown"]
+
 
 class _NotFunctionalError(Exception):
     """The graph writes through a view, or holds a region such as `torch.no_grad()`."""
 
 
-def translate(program: ExportedProgram, module: torch.nn.Module, batch: int) -> Trace:
-    """Return the steps of a program that was traced with this batch size."""
+def translate(program: ExportedProgram, module: torch.nn.Module, free_sides: bool) -> Trace:
+    """Return a program's steps. With `free_sides` they hold at any size, if a netdef can say that."""
     try:
-        return _Translator(program, module, batch, functional=False).run()
+        return _most_general(program, module, free_sides, functional=False)
     except _NotFunctionalError:
-        return _Translator(program.run_decompositions({}), module, batch, functional=True).run()
+        return _most_general(program.run_decompositions({}), module, free_sides, functional=True)
+
+
+def _most_general(program: ExportedProgram, module: torch.nn.Module, free: bool, functional: bool) -> Trace:
+    general = _Translator(program, module, free, functional).run()
+    if not general.takes_other_sizes:
+        return general
+    given = (x for step in general.steps for x in (*step.operands, *step.settings.values()))
+    sizes = (size for x in given for size in (x if isinstance(x, list) else [x]) if is_symbolic(size))
+    writable = all(map(is_writable, sizes))
+    if writable and not general.unknown:
+        return general
+    special = _Translator(program, module, False, functional).run()
+    return general if writable and len(general.unknown) == len(special.unknown) else special
 
 
 class _Translator:
     def __init__(
-        self, program: ExportedProgram, module: torch.nn.Module, batch: int, functional: bool
+        self, program: ExportedProgram, module: torch.nn.Module, free: bool, functional: bool
     ) -> None:
-        self.program, self.batch, self.functional = program, batch, functional
+        self.program, self.functional = program, functional
+        names = program.graph_signature.user_inputs
+        self.symbols = Symbols([x.meta["val"] for x in program.graph.nodes if x.name in names], free)
         self.modules = dict(module.named_modules(remove_duplicate=False))
         self.state = module.state_dict(keep_vars=True)
         self.recorder = Recorder()
@@ -64,6 +89,7 @@ class _Translator:
 
     def run(self) -> Trace:
         inputs = self._placeholders()
+        self._require(list(inputs.values()))
         *nodes, last = self.program.graph.nodes
         for node in nodes:
             if node.op != "placeholder":
@@ -89,7 +115,9 @@ class _Translator:
             self.program.graph_signature.input_specs, self.program.graph.nodes, strict=False
         ):
             if specification.kind == InputKind.USER_INPUT:
-                self.values[node] = inputs[node.name] = Step("input", shape=self._shape(node.meta["val"]))
+                self.values[node] = inputs[node.name] = Step(
+                    "input", shape=self.symbols.shape(node.meta["val"])
+                )
             else:
                 key = str(specification.target)
                 names = keys[id(self.state[key])] if key in self.state else ()
@@ -97,14 +125,14 @@ class _Translator:
                 self.weights[weight.tensor.data_ptr()] = weight
         return inputs
 
-    def _size(self, size: Any) -> Dim:
-        if isinstance(size, int) or not size.node.expr.free_symbols:
-            return int(size)
-        # A size is taken to be a multiple of the batch. The check at another batch finds any that is not.
-        return BATCH * max(1, (size.node.hint or 0) // self.batch)
-
-    def _shape(self, example: torch.Tensor) -> tuple[Dim, ...]:
-        return tuple(map(self._size, example.shape))
+    def _require(self, inputs: list[Step]) -> None:
+        """Add the steps that refuse a size for which the trace does not hold."""
+        for x in inputs:
+            sides = x.shape[1:][-2:]
+            if len(sides) == 2 and not all(map(is_symbolic, sides)):
+                self.recorder.add("require", x, size=list(sides))
+        for test in dict.fromkeys(self.symbols.branches()):
+            self.recorder.add("require", inputs[0], that=test)
 
     def _stack(self, node: Node) -> tuple[Frame, ...]:
         return tuple(
@@ -117,8 +145,11 @@ class _Translator:
         example, to = node.meta.get("val"), self.recorder
         if isinstance(node.target, torch._ops.HigherOrderOperator) and not self.functional:
             raise _NotFunctionalError
-        if isinstance(example, torch.SymInt) and example.node.hint is not None:
-            return self._size(example)
+        if (
+            isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+            and example.node.hint is not None
+        ):
+            return self.symbols.size(example)
         arguments, named = map_arg((node.args, node.kwargs), lambda each: self.values[each])
         if node.target is operator.getitem:
             return operator.getitem(*arguments)  # type: ignore[call-overload]
@@ -131,12 +162,17 @@ class _Translator:
         name = schema.name.removeprefix("aten::") if schema else getattr(node.target, "__name__", "")
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         is_random = is_random and "dropout" not in name and "attention" not in name
+        to.stack = self._stack(node)
+        to.result = self.symbols.shape(example) if isinstance(example, torch.Tensor) else ()
         if schema and not is_random and (not sources or name in _LIKE):
-            return _computed(node, arguments, named, self.weights)
+            if not any(map(has_sides, (*given, *to.result))):
+                return _computed(node, arguments, named, self.weights)
+            if name in _UNIFORM and not has_sides(_by_name(schema, arguments, named).get("fill_value")):
+                value = _computed(node, arguments, named, self.weights).tensor.flatten()[0]
+                with suppress(TrtxError):
+                    return self._shaped(layout.filled(to, to.result, value), example)
         if schema and schema.is_mutable and not self.functional and _is_seen_elsewhere(node):
             raise _NotFunctionalError
-        to.stack = self._stack(node)
-        to.result = self._shape(example) if isinstance(example, torch.Tensor) else ()
         translation, what = TRANSLATIONS.get(name.removesuffix("_")), name
         try:
             result = translation and translation(to, *arguments[:1], **_by_name(schema, arguments, named))
@@ -154,7 +190,7 @@ class _Translator:
 
     def _shaped(self, value: Any, example: Any) -> Any:
         if isinstance(value, Step) and isinstance(example, torch.Tensor):
-            value.shape = self._shape(example)
+            value.shape = self.symbols.shape(example)
         return value
 
 
@@ -187,10 +223,8 @@ def _computed(
 
     def plain(value: Any) -> Any:
         if isinstance(value, Step):
-            return torch.zeros(evaluate(value.shape, {"batch": 1}))
-        if isinstance(value, Symbolic):
-            return evaluate([value], {"batch": 1})[0]
-        return value.tensor if isinstance(value, Constant) else value
+            return torch.zeros([in_example(size) for size in value.shape])
+        return value.tensor if isinstance(value, Constant) else in_example(value)
 
     assert callable(node.target)
     result = node.target(*map_aggregate(arguments, plain), **map_aggregate(dict(named), plain))

@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import chain
 
 import torch
 
 from trtx.errors import TrtxError
 from trtx.importer.leaves import leaf
-from trtx.importer.output import block_name, unknown_module
+from trtx.importer.output import block_name, printable, unknown_module
 from trtx.importer.traced.steps import Constant, Frame, Step, live_steps
 from trtx.importer.traced.translation import Trace
+
+_FINISH = "save that as blocks.yaml, finish it, and import again with use='blocks.yaml'"
+_MOVE = "to write less, first move the model's own such calls to modules of their own"
 
 
 def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) -> Trace:
@@ -40,15 +44,33 @@ def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) 
 
 
 def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
-    for step in trace.steps:
-        if step.function == "unknown":
-            cause = f"it calls {step.settings['what']}, which no netdef function does"
-            if step.stack:
-                remedy = "save that as blocks.yaml, finish it, and import again with use='blocks.yaml'"
-                raise unknown_error(module, step.stack[-1].path, cause, remedy)
-            raise unknown_error(
-                module, "", cause, "to write less, first move that call to a module of its own"
-            )
+    """Raise one error that lists every operation that has no translation, with a skeleton for each class."""
+    classes: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for step in trace.unknown:
+        path = step.stack[-1].path if step.stack else ""
+        classes[type(module.get_submodule(path)).__name__][path].append(step.settings["what"])
+    if not classes:
+        return
+    causes, skeletons, remedies = [], [], {}
+    for modules in classes.values():
+        path = next(iter(modules))
+        calls = "; ".join(dict.fromkeys(chain.from_iterable(modules.values())))
+        error = unknown_error(module, path, "", "")
+        others = f" (and {len(modules) - 1} more)" if len(modules) > 1 else ""
+        name = printable(type(module.get_submodule(path)).__name__)
+        causes.append(f"{printable(path) or 'the model'}{others} is a {name}, which calls {calls}")
+        skeletons += error.hints[error.hints.index("define:") + 1 :]
+        remedies[bool(path)] = _FINISH if path else _MOVE
+    count = len({step.settings["what"] for step in trace.unknown})
+    raise TrtxError(
+        f"netdefs have no function for {count} of the module's operations",
+        *causes,
+        "write each forward() as a block, with one line for each child:",
+        "netdef: 1",
+        "define:",
+        *skeletons,
+        *remedies.values(),
+    )
 
 
 def unknown_error(module: torch.nn.Module, path: str, cause: str, remedy: str) -> TrtxError:
