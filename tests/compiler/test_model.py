@@ -67,6 +67,11 @@ def test_three_means_for_one_channel_are_refused(tmp_path):
         bound(path, preprocess={"mean": [0.1, 0.2, 0.3]})
 
 
+def test_two_deviations_for_three_channels_are_refused(tmp_path):
+    with pytest.raises(TrtxError, match="has 3 channels, and std has 2 values"):
+        bound(models.classifier(tmp_path), preprocess={"std": [1, 2]})
+
+
 @pytest.mark.parametrize("source", ["labels", "default_labels", "weights"])
 def test_a_detector_that_decodes_its_own_boxes_keeps_its_labels(tmp_path, source):
     netdef = (

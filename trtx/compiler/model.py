@@ -161,12 +161,17 @@ def _check_fit(config: Config, graph: Graph) -> None:
                 place=config.place("batch"),
             )
     image = graph.inputs[0].shape
-    if len(image) == 4 and image[1] == 1 and len(settings.preprocess.mean + settings.preprocess.std) > 2:
-        raise TrtxError(
-            "the input has one channel, and mean or std has three values",
-            "give one value for each",
-            place=config.place("preprocess"),
-        )
+    channels = image[1] if dims.is_image(image) else 3
+    # A model of many bands may keep three values until it is given an image, since tensors still run.
+    counts = (1,) if channels == 1 else (1, 3, channels)
+    for name, values in (("mean", settings.preprocess.mean), ("std", settings.preprocess.std)):
+        if len(values) not in counts:
+            has = "one channel" if channels == 1 else f"{channels} channels"
+            raise TrtxError(
+                f"the input has {has}, and {name} has {len(values)} values",
+                "give one value, or one for each channel",
+                place=config.place("preprocess"),
+            )
 
 
 def _request(config: Config, definition: netdef.Netdef) -> netdef.Request:
