@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from trtx import netdef
-from trtx.compiler import config
+from trtx.compiler import config, older
 from trtx.formats import catalog
 from trtx.netdef.binding import WrongWeightsError
 from trtx.weights import Weights
@@ -25,9 +25,14 @@ def fitting_configs(weights: Weights) -> Iterator[tuple[str, netdef.Request]]:
 def with_commands(error: WrongWeightsError, weights: Weights) -> WrongWeightsError:
     """Returns the error with the commands that work: another shipped config, and the checkpoint itself."""
     hints = list(error.hints)
-    if error.unexplained and (name := next((name for name, _ in fitting_configs(weights)), None)):
-        command = f"trtx build {name} --weights {shlex.quote(str(weights.path))}"
-        hints[-1] = f"{weights.path.name} fits the shipped config {name}: `{command}`"
+    flag = f"--weights {shlex.quote(str(weights.path))}"
+    if error.unexplained and (known := older.recognise(weights)):
+        hints[-1] = f"{weights.path.name} is {known.description}"
+        if known.model:
+            hints[-1] += f": `trtx build {known.model} {flag}`"
+            return WrongWeightsError(error.cause, *hints, place=error.place)
+    elif error.unexplained and (name := next((name for name, _ in fitting_configs(weights)), None)):
+        hints[-1] = f"{weights.path.name} fits the shipped config {name}: `trtx build {name} {flag}`"
     source = weights.facts.checkpoint
     if source:
         checkpoint = os.path.relpath(weights.path.parent.resolve() / source)
