@@ -33,6 +33,10 @@ class TrtxError(Exception):
         return "\n  ".join([first, *self.hints])
 
 
+class CheckError(TrtxError):
+    """A new engine disagrees with the reference, or does not run. The command line exits 1."""
+
+
 # How PyTorch, OpenCV, C++, a new thread and the loader of libraries each say it, in errors of other types.
 _NO_MEMORY = re.compile(
     r"can(no|')t allocate memory|not enough memory|out of memory|insufficient memory|bad_alloc"

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from trtx import __version__
 from trtx.cli import failures, signals
-from trtx.errors import TrtxError
+from trtx.errors import CheckError, TrtxError
 
 COMMANDS = {
     "list": "show the shipped configs, by task",
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(list(sys.argv[1:] if argv is None else argv))
     except TrtxError as error:
         failures.report(error)
-        return 2
+        return 1 if isinstance(error, CheckError) else 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`

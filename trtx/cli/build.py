@@ -31,6 +31,9 @@ _KEYS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="MODEL", help=f"an .onnx, {MODEL_HELP}")
     parser.add_argument("-o", "--output", metavar="ENGINE", type=Path, help="default: beside the weights")
+    parser.add_argument(
+        "--no-check", action="store_true", help="on a GPU: do not compare the new engine with the reference"
+    )
     add_build_flags(parser)
 
 
@@ -88,5 +91,6 @@ def resolved(name: str, arguments: argparse.Namespace, **more: Any) -> Resolved:
 def run(arguments: argparse.Namespace) -> int:
     model = resolved(arguments.config, arguments)
     backend = Backend.choose(arguments.backend, arguments.target, arguments.device)
-    print(build_resolved(model, backend, arguments.output or model.default_engine()).path)
+    output = arguments.output or model.default_engine()
+    print(build_resolved(model, backend, output, check=not arguments.no_check).path)
     return 0

@@ -11,6 +11,7 @@ from trtx.cli.run import describe
 from trtx.compiler.backend import Backend
 from trtx.errors import TrtxError
 from trtx.formats import files
+from trtx.frontend.comparing import permitted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="SOURCE", help="an image; a .npy, .tensor or .npz; fill:VALUE; or noise:SEED")
     add("--layer", metavar="GLOB", action="append", default=[], help="default: the result of each block")
     add(
-        "--against", metavar="FILE", type=Path, help="your model's tensors by layer name: an .npz or a folder"
+        "--against",
+        metavar="FILE",
+        type=Path,
+        help="your model: a checkpoint, with --trust; or its tensors by layer name, in an .npz or a folder",
     )
     add("--tolerance", metavar="X", type=float, help="the relative error allowed; default: by precision")
     add("--save", metavar="DIR", type=Path, help="write each layer's tensor and picture")
@@ -33,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.target:
         raise TrtxError("a probe runs its engines, so they are built for this machine", "leave out --target")
+    against = permitted(arguments.against, arguments.trust)
     backend = Backend.choose(arguments.backend, None, arguments.device)
     model = resolved(arguments.config, arguments)
     fed = sources.feed(model.source, arguments.source, model.overrides)
@@ -47,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         files.check_writable(folder / "_")
         if folder.exists() and any(map(folder.samefile, read)):
             raise TrtxError("this probe reads it, and would overwrite it", "choose another", place=folder)
-    report = probe(fed, backend, arguments.against, arguments.layer, arguments.tolerance)
+    report = probe(fed, backend, against, arguments.layer, arguments.tolerance)
     if arguments.save:
         saving.save(report, arguments.save, f".{arguments.format}", read)
     if arguments.html:

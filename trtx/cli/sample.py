@@ -37,9 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     if module.state_dict():
         samples.save_weights(module, weights := stem.with_suffix(".wts"))
     config = catalog.shipped("config")[f"samples/{name}"]
-    engine = build(
-        config, stem.with_suffix(".engine"), backend=arguments.backend, weights=weights, opt_level=0
-    )
+    path = stem.with_suffix(".engine")  # it is checked below, against the module itself
+    engine = build(config, path, backend=arguments.backend, check=False, weights=weights, opt_level=0)
     predictor, inputs = load(engine), samples.noise(engine.manifest)
     with files.replacing(source := stem.with_suffix(".npz")) as (file,):
         np.savez(file, **inputs)  # type: ignore[arg-type]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,13 +27,24 @@ from trtx.nvidia import plugins
 log = logging.getLogger(__name__)
 
 
+class PluginBuildError(TrtxError):
+    """A build failed, and might not without these built-in plugins."""
+
+    plugins: Collection[str] = ()
+
+
 def build_config(loaded: config.Config, backend: Backend, output: Path | None) -> Engine:
     if loaded.settings.onnx:
         from trtx.compiler import onnx  # which needs the onnx package
 
         with backend.driver.current() if backend.driver else nullcontext():
             return onnx.build(loaded, backend.target, builder_options(loaded, backend), output)
-    started = time.monotonic()
+    engine = build_model(prepare(loaded, backend, output), backend)
+    return engine if output is None else engine.save(output)
+
+
+def prepare(loaded: config.Config, backend: Backend, output: Path | None) -> Model:
+    """Binds the weights, refuses what would only fail after the build, and says what will be built."""
     bound = model.bound(loaded)
     if output is not None:
         files.check_output(output, (loaded.path, loaded.netdef_path, loaded.weights_path), "engine", "-o")
@@ -41,12 +52,17 @@ def build_config(loaded: config.Config, backend: Backend, output: Path | None) -
         raise TrtxError("--calibration is for INT8", "add --precision int8, or leave it out")
     log.info("building %s in %s for %s", loaded.name, backend.precision(bound).upper(), backend)
     summary.announce(loaded, bound, bound.ranges, bound.fitted)
-    if loaded.settings.layout == "tensorrtx":
+    return bound
+
+
+def build_model(bound: Model, backend: Backend) -> Engine:
+    started = time.monotonic()
+    if bound.config.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:
         engine = make_engine(bound, optimise(bound, backend), backend)
     log.info("built in %.1f s", time.monotonic() - started)
-    return engine if output is None else engine.save(output)
+    return engine
 
 
 def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[str] = ()) -> Engine:
@@ -74,7 +90,9 @@ def make_engine(bound: Model, graph: Graph, backend: Backend, taps: Collection[s
         )
         with backend.driver.current() if backend.driver else nullcontext():
             used = _register_plugins(recipe, bound, backend)
-            plan = builder.build_plan(recipe, _builder_settings(bound, backend, used))
+            options = _builder_settings(bound, backend, used)
+            with _suspecting([plugin.name for plugin in used]):
+                plan = builder.build_plan(recipe, options)
         channels_last = {node.name for node in graph.inputs if recipe.is_channels_last(node)}
         types = {output.name: output.dtype for output in recipe.outputs}
         layers = [_layer(step.name, step.method, _sources(step), step.node) for step in recipe.steps]
@@ -133,15 +151,30 @@ def _register_plugins(
 ) -> tuple[manifest.PluginInfo, ...]:
     used = []
     for definition in recipe.plugins:
-        try:
+        with _suspecting([definition.name]):
             kind = plugins.register(definition, backend.architectures[0], bound.config.settings.plugin)
-        except TrtxError as error:
-            if (flag := plugins.flag_to_avoid(definition.name)) is None:
-                raise
-            raise TrtxError(error.cause, *error.hints, f"or build with {flag} to do without it") from error
         log.info("%s is the %s", definition.name, "C++ plugin library" if kind == "cpp" else "Python plugin")
         used.append(plugins.record(definition, kind))
     return tuple(used)
+
+
+@contextmanager
+def _suspecting(names: Sequence[str]) -> Iterator[None]:
+    """Blames a failure in the body on the built-in plugins among these, if there are any."""
+    flags = {name: flag for name in names if (flag := plugins.flag_to_avoid(name))}
+    try:
+        yield
+    # The others are how TensorRT's bindings refuse a call, in a version that has changed it.
+    except (TrtxError, AttributeError, OSError, RuntimeError, TypeError) as error:
+        if not flags:
+            raise
+        known = error if isinstance(error, TrtxError) else TrtxError(f"the build fails: {error!r}")
+        remedy = (
+            f"or build with {' '.join(dict.fromkeys(flags.values()))} to do without {' and '.join(flags)}"
+        )
+        failure = PluginBuildError(known.cause, *known.hints, remedy, place=known.place)
+        failure.plugins = tuple(flags)
+        raise failure from error
 
 
 def _sources(step: Step) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""Checks a new engine against the reference, on one picture. It is imported without torch."""
+"""Checks a new engine against the reference, on one picture."""

@@ -14,14 +14,14 @@ import numpy as np
 
 from trtx import reference, tasks
 from trtx.analysis.check.samples import Sample, sample
-from trtx.analysis.check.verdicts import CheckError, Distance, UncheckedError, Verdict
+from trtx.analysis.check.verdicts import Distance, UncheckedError, Verdict
 from trtx.analysis.difference import FP32_NOISE
 from trtx.compiler import model
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import Options, optimise
 from trtx.compiler.passes import to_half
-from trtx.errors import TrtxError, lack_of_memory
+from trtx.errors import CheckError, TrtxError, lack_of_memory
 from trtx.formats.manifest import Engine, Manifest
 from trtx.graph import Graph, dims
 from trtx.nvidia.plugins import LibraryCall

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtx.analysis.difference import Difference, difference
-from trtx.errors import TrtxError
 from trtx.tasks.pairs import Pair
-
-
-class CheckError(TrtxError):
-    """A new engine disagrees with the reference, or does not run. The command line exits 1."""
 
 
 class UncheckedError(Exception):

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from trtx import reference
-from trtx.analysis.difference import Difference, Norm, difference
-from trtx.analysis.probe.measures import choice_difference, decoded_difference, mask_difference
+from trtx.analysis.difference import FP32_NOISE, Difference, Norm, difference
+from trtx.analysis.probe.measures import TOLERANCES, choice_difference, decoded_difference, mask_difference
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
+
+# How many times as far as simulated rounding an FP32 result may be, and the most that this can excuse.
+_ROUNDING_MARGIN, _ROUNDING_LIMIT = 8, 0.01
 
 
 def node_named(graph: Graph, name: str) -> Node | None:
@@ -40,7 +44,9 @@ class Row:
 
 
 class Baseline:
-    def __init__(self, graph: Graph, inputs: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, graph: Graph, inputs: Mapping[str, np.ndarray], strict: bool = False) -> None:
+        """Unless it is `strict`, FP32's tolerance widens for a layer that magnifies rounding."""
+        self.strict = strict
         self.graph = graph
         self.inputs = inputs
         self.values = {node.name: value.numpy() for node, value in reference.results(graph, inputs)}
@@ -57,17 +63,27 @@ class Baseline:
         norm: Norm = "max",
     ) -> Row:
         """Compares a tensor with the node's reference result. With `trusted`, `actual` is the right one."""
+        apart = self._difference(node, actual, trusted, norm)
+        if not self.strict and tolerance == TOLERANCES["fp32"] < apart.relative <= _ROUNDING_LIMIT:
+            rounding = self._difference(node, self._rounded[node.name], trusted, norm).relative
+            tolerance = max(tolerance, min(float(f"{_ROUNDING_MARGIN * rounding:.1e}"), _ROUNDING_LIMIT))
+        return Row(layer, node, apart, tolerance)
+
+    @cached_property
+    def _rounded(self) -> dict[str, np.ndarray]:
+        """Every result again, with errors like those of summing in another order."""
+        return {node.name: x.numpy() for node, x in reference.results(self.graph, self.inputs, FP32_NOISE)}
+
+    def _difference(self, node: Node, actual: np.ndarray, trusted: bool, norm: Norm) -> Difference:
         ours, read = self.values[node.name], [self.values[name] for name in node.inputs]
         top = self.graph.by_name[node.inputs[0]] if node.op == ops.Item(1) else self.graph.argmax_behind(node)
         if node.type == "bool":
-            apart = mask_difference(actual, ours)
-        elif isinstance(node.op, YoloDecode):
-            apart = decoded_difference(actual, ours, node.op, read, norm)
-        elif top and isinstance(top.op, ops.TopK) and actual.shape == ours.shape:
-            apart = choice_difference(actual, ours, self.values[top.inputs[0]], top.op.axis, norm)
-        else:
-            apart = difference(ours, actual) if trusted else difference(actual, ours, norm)
-        return Row(layer, node, apart, tolerance)
+            return mask_difference(actual, ours)
+        if isinstance(node.op, YoloDecode):
+            return decoded_difference(actual, ours, node.op, read, norm)
+        if top and isinstance(top.op, ops.TopK) and actual.shape == ours.shape:
+            return choice_difference(actual, ours, self.values[top.inputs[0]], top.op.axis, norm)
+        return difference(ours, actual) if trusted else difference(actual, ours, norm)
 
     def order(self, row: Row) -> tuple[int, bool, int]:
         """Sorts rows as they are computed. Of several names for one result, the innermost comes first."""

@@ -53,7 +53,7 @@ def probe(
         for name in graph.matching(glob)
     }
     upstream = Upstream("", {}) if against is None else collect(against, graph, fed.inputs)
-    baseline = Baseline(graph, fed.inputs)
+    baseline = Baseline(graph, fed.inputs, strict=tolerance is not None)
     precision = backend.precision(model)
     limits = TOLERANCES if tolerance is None else dict.fromkeys(TOLERANCES, tolerance)
 

@@ -3,8 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from trtx.analysis.difference import difference
-from trtx.analysis.probe import archive
+from trtx.analysis.probe import archive, candidates
 from trtx.analysis.probe.baseline import Baseline, node_named
 from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Comparison
@@ -21,6 +22,14 @@ from trtx.errors import TrtxError, suggest
 from trtx.formats import files
 from trtx.graph import Graph, dims
 from trtx.graph.yolo import YoloDecode
+from trtx.weights import trusted
+
+
+@dataclass(frozen=True)
+class TrustedCheckpoint:
+    """A checkpoint whose own code the user allows to run."""
+
+    path: Path
 
 
 @dataclass
@@ -32,6 +41,10 @@ class Upstream:
 
 
 def collect(against: Any, graph: Graph, inputs: Mapping[str, np.ndarray]) -> Upstream:
+    if isinstance(against, TrustedCheckpoint):
+        module = trusted.load_module(against.path)
+        with trusted.users_code("running its model", against.path):
+            return replace(_run_module(module, graph, inputs), name=str(against.path))
     if isinstance(against, torch.nn.Module):
         return _run_module(against, graph, inputs)
     if isinstance(against, Mapping):
@@ -58,18 +71,28 @@ def _run_module(module: torch.nn.Module, graph: Graph, inputs: Mapping[str, np.n
     modes = {child: child.training for child in module.modules()}
     hooks = [child.register_forward_hook(partial(record, name)) for name, child in module.named_modules()]
     try:
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN would use TF32
-            whole = module.eval()(*(torch.tensor(x).to(like) for x in inputs.values()))
+        with (
+            torch.no_grad(),
+            torch.backends.cudnn.flags(enabled=False),  # cuDNN would use TF32
+            candidates.returning_all(module.eval(), graph) as one_to_one,
+        ):
+            whole = module(*(torch.tensor(x).to(like) for x in inputs.values()))
     finally:
         for hook in hooks:
             hook.remove()
         for child, training in modes.items():
             child.training = training
-    results = [x for x in tree_leaves(whole) if isinstance(x, torch.Tensor)]
+    results = [as_array(x) for x in tree_leaves(whole) if isinstance(x, torch.Tensor)]
+    found, first = Upstream(f"your {type(module).__name__}", {}), next(iter(graph.outputs))
+    if isinstance(head := graph[first].op, YoloDecode):
+        rows = candidates.as_rows(results, head, one_to_one)
+        if rows is not None:
+            calls[first] = [rows]
+        elif len(results) != len(graph.outputs):
+            found.notes.append("decoded boxes are not compared: your model returns none in a known layout")
     if len(results) == len(graph.outputs):
         for name, tensor in zip(graph.outputs, results, strict=True):
-            calls.setdefault(name, [as_array(tensor)])
-    found = Upstream(f"your {type(module).__name__}", {})
+            calls.setdefault(name, [tensor])
     for name, (result, *later) in calls.items():
         if later or result is None:
             found.passed_over[name] = "called more than once" if later else "the result is not one tensor"
@@ -95,6 +118,8 @@ def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | 
             TOLERANCES["fp16" if stored.dtype == np.float16 else "fp32"] if tolerance is None else tolerance
         )
         rows.append(baseline.row(name, node, theirs, limit, trusted=True))
+        if isinstance(node.op, YoloDecode) and not (apart := rows[-1].difference).problem:
+            upstream.notes.append(f"decoded boxes are within {apart.max_abs:.2g} px of {upstream.name}'s")
     if not rows:
         names = list(upstream.passed_over)
         raise TrtxError(

@@ -1,0 +1,99 @@
+"""A build's check, on real TensorRT. Run with -s to see the distances, and the seconds that it adds."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import models
+from trtx import cli, weights
+from trtx.formats.manifest import read_engine
+from trtx.nvidia.plugins import registry, yolo_layer
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("tensorrt")]
+
+
+@pytest.fixture
+def build(tmp_path, capsys):
+    """Runs `trtx build`, and returns its exit code, what it said and the engine's path."""
+
+    def built(name, *flags):
+        path = tmp_path / "checked.engine"
+        code = cli.main(list(map(str, ["build", name, "-o", path, "--opt-level", "0", *flags])))
+        said = capsys.readouterr().err
+        with capsys.disabled():
+            print(f"\n{said}")
+        return code, said, path
+
+    return built
+
+
+def assert_passes_at_once(code, said, path):
+    assert code == 0, said
+    assert re.search(r"checked in [\d.]+ s", said), said
+    assert "building again" not in said, said
+    assert "only the engine's outputs" not in said, said
+    assert path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("yolov5n", "fp16"), ("yolov5n", "int8"), ("yolo26n-seg", "fp16"), ("yolo11n-pose", "fp16")],
+)
+def test_a_real_model_passes(name, precision, build, data, tmp_path):
+    converted = weights.export(data / f"models/{name}.pt", tmp_path / "real.wts")
+    flags = ["--calibration", data / "images/calibration"] if precision == "int8" else []
+    assert_passes_at_once(*build(name, "--weights", converted, "--precision", precision, *flags))
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("yolov8n-obb", {"width": 0.125}), ("resnet18", {})])
+def test_a_task_with_no_real_weights_at_hand_passes(name, sizes, build, tmp_path):
+    settings = {"size": "64x96", "classes": 3, **sizes}
+    arrays = models.random_weights(name, **settings)
+    arrays = {key: x * 0.7 if x.ndim == 4 else x for key, x in arrays.items()}  # FP16 must not overflow
+    arrays |= {key: np.arange(16) / 4 for key in arrays if ".dfl." in key}
+    weights.write(tmp_path / "random.wts", arrays)
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    assert_passes_at_once(*build(name, "--weights", tmp_path / "random.wts", *flags))
+
+
+@pytest.mark.parametrize("flags", [("--precision", "fp32"), ("--batch", "1:2:4"), ("--layout", "tensorrtx")])
+def test_other_kinds_of_engine_pass(flags, build, tmp_path):
+    assert_passes_at_once(*build(models.detector(tmp_path), *flags))
+
+
+@pytest.fixture
+def wrong_plugin(monkeypatch):
+    """The real kernel is given anchors that are a quarter too large."""
+    right = yolo_layer.use
+
+    def use(*arguments):
+        made = right(*arguments)
+        return replace(made, fields={**made.fields, "table": made.fields["table"] * np.float32(1.25)})
+
+    monkeypatch.setattr(yolo_layer, "use", use)
+
+
+def test_a_wrong_plugin_is_replaced_by_layers(wrong_plugin, build, tmp_path):
+    code, said, path = build(models.detector(tmp_path))
+    assert code == 0, said
+    assert "building again without YoloLayer_TRT" in said, said
+    assert "YoloLayer_TRT" not in [plugin.name for plugin in read_engine(path).manifest.plugins]
+
+
+def test_a_wrong_plugin_that_was_asked_for_is_exit_1(wrong_plugin, build, tmp_path):
+    code, said, path = build(models.detector(tmp_path), "--decode", "plugin")
+    assert (code, path.exists()) == (1, False), said
+    assert "trtx probe " in said
+    code, said, path = build(models.detector(tmp_path), "--decode", "plugin", "--no-check")
+    assert (code, path.exists()) == (0, True), said
+
+
+def test_a_plugin_that_does_not_compile_is_replaced_by_layers(build, tmp_path, monkeypatch):
+    broken = replace(yolo_layer.YOLO_LAYER, kernel="this is not CUDA")
+    monkeypatch.setattr(yolo_layer, "YOLO_LAYER", broken)
+    monkeypatch.setattr(registry, "_registered", {})
+    code, said, _ = build(models.detector(tmp_path))
+    assert code == 0, said
+    assert "building again without YoloLayer_TRT" in said, said
