@@ -16,6 +16,7 @@ from trtx import __version__
 from trtx.cli import failures, signals
 from trtx.errors import CheckError, TrtxError
 
+# Each module becomes a name in this one when imported, so here `list` is not always the builtin.
 COMMANDS = {
     "list": "show the shipped configs, by task",
     "wts": "convert a checkpoint to a .wts file",
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     try:
         with signals.stopping_as_interrupt(), failures.explained():
-            return _run(list(sys.argv[1:] if argv is None else argv))
+            return _run(sys.argv[1:] if argv is None else argv)
     except TrtxError as error:
         failures.report(error)
         return 1 if isinstance(error, CheckError) else 2
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
 
 
-def _run(words: list[str]) -> int:
+def _run(words: Sequence[str]) -> int:
     arguments = _parser(next((word for word in words if word in COMMANDS), None)).parse_args(words)
     if arguments.trust:
         os.environ["TRTX_TRUST"] = "1"
