@@ -159,10 +159,10 @@ def test_an_unknown_module_and_the_way_on(save, imports, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("blocks", "message"),
     [
-        (GATE.replace("pool()", ""), "has pool, which the block Gate does not use"),
+        (GATE.replace("fc: fc(pool())", "gate: pool()"), "has fc, which the block Gate does not use"),
         (GATE.replace("strength", "force"), "has no attribute force"),
         (GATE.replace("sigmoid", "sigmod"), r"blocks.yaml:4: .*sigmod(.|\n)*did you mean sigmoid"),
-        (GATE.replace("fc: fc", "gate: fc"), "has weights in fc, which therefore needs a line of its own"),
+        (GATE.replace("x * sigmoid(fc", "x * sigmoid(fc(x)"), "has weights in both fc and offset"),
         ("layers: {}", "is not a file of blocks"),
     ],
 )

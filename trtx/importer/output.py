@@ -104,16 +104,19 @@ def unknown_module(
     `children` holds the names of the module's children, each with its call where that is known.
     """
     calls = dict(children) if isinstance(children, Mapping) else dict.fromkeys(children, "")
-    lines = [f"    {printable(name)}: {call or '...'}" for name, call in list(calls.items())[:_SHOWN]]
-    if len(calls) > _SHOWN:
-        lines.append(f"    # and {len(calls) - _SHOWN} more")
     return TrtxError(
         f"{path or 'the model'} is a {printable(class_name)}, and trtx does not know what that computes",
         "write its forward() as a block, with one line for each child:",
         "netdef: 1",
         "define:",
-        f"  {block_name(class_name)}(x):",
-        *lines,
-        "    out: ...",
+        *skeleton(class_name, calls),
         remedy,
     )
+
+
+def skeleton(class_name: str, calls: Mapping[str, str]) -> list[str]:
+    """Return the lines of an unfinished block, given the call of each child where that is known."""
+    lines = [f"    {printable(name)}: {call or '...'}" for name, call in list(calls.items())[:_SHOWN]]
+    if len(calls) > _SHOWN:
+        lines.append(f"    # and {len(calls) - _SHOWN} more")
+    return [f"  {block_name(class_name)}(x):", *lines, "    out: ..."]

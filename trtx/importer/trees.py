@@ -65,8 +65,8 @@ def generalised(lines: Sequence[Line], width: int | None) -> tuple[tuple[Line, .
 
 def _share(channels: int, width: int) -> str:
     """Return `channels` as an expression in the width `c`, or an empty string if there is no simple one."""
-    shares = {width / n: f"c // {n}" for n in (2, 4, 8)} | {width * n: f"{n} * c" for n in (2, 3, 4)}
-    return "c" if channels == width else shares.get(channels, "")
+    shares = {width / n: f"c // {n}" for n in (2, 4, 8, 16)} | {width * n: f"{n} * c" for n in (2, 3, 4)}
+    return "c" if channels == width else shares.get(channels, "") if channels > 1 else ""
 
 
 def by_index(trees: Sequence[Any]) -> ast.expr:

@@ -4,6 +4,8 @@ YOLOv7 and YOLOv9 train with auxiliary branches, which stay in the checkpoint. T
 each level of each branch, and then any maps for mask prototypes.
 """
 
+from collections.abc import Container
+
 from trtx.importer.checkpoint.modules import known_as
 from trtx.weights.checkpoint import Record
 
@@ -31,3 +33,8 @@ def prototypes(head: Record) -> tuple[str, slice]:
         "DSegment": ("proto", slice(-1, None)),
         "DualDSegment": ("proto2", slice(-1, None)),
     }.get(known_as(head), ("proto", slice(1)))
+
+
+def is_detector(attributes: Container[str]) -> bool:
+    """Say whether a head of an unknown class has the attributes of YOLOv5's or YOLOv8's Detect."""
+    return "nc" in attributes and ("reg_max" in attributes or "na" in attributes)

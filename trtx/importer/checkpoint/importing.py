@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,19 +18,24 @@ from trtx.formats import yamlfile
 from trtx.graph import Graph
 from trtx.graph.yolo import YoloDecode
 from trtx.importer import writer
-from trtx.importer.checkpoint import layers, settings
+from trtx.importer.checkpoint import heads, layers, settings
 from trtx.importer.checkpoint.candidates import Candidates
+from trtx.importer.checkpoint.exact import ExactTranslation
 from trtx.importer.checkpoint.matching import Matcher
 from trtx.importer.checkpoint.translation import Translator
+from trtx.importer.checkpoint.unknown import UnknownClassError
 from trtx.importer.checkpoint.wirings import Wirings
 from trtx.importer.leaves import literal
-from trtx.importer.output import write_model
+from trtx.importer.output import block_name, write_model
 from trtx.netdef.syntax import Definition, Line, parse_line
 from trtx.weights import Weights
 from trtx.weights.checkpoint import Checkpoint, Record, damage_reported
 from trtx.weights.convert import open_checkpoint
 from trtx.weights.reader import is_finite, refuse_not_finite
 from trtx.weights.yolo import stated_metadata, with_anchor_entries
+
+if TYPE_CHECKING:  # it needs torch
+    from trtx.importer.checkpoint.live import LiveModel
 
 log = logging.getLogger(__name__)
 
@@ -49,12 +54,9 @@ def import_checkpoint(
     """
     wirings = Wirings(use)
     loaded = open_checkpoint(checkpoint)
-    if trust:
-        from trtx.weights.trusted import load_module  # it needs torch
-
-        load_module(loaded)
     with damage_reported(loaded.path), np.errstate(over="ignore"):
         try:
+            live = _live_model(loaded, wirings) if trust else None
             renamed = _with_remaining_head(loaded)
             loaded = renamed or loaded
             arrays, metadata = with_anchor_entries(loaded), stated_metadata(loaded)
@@ -62,19 +64,49 @@ def import_checkpoint(
             refuse_not_finite([name for name, array in flat.items() if not is_finite(array)], loaded.path)
             shapes = {name: array.shape for name, array in arrays.items()}
             metadata = metadata.model_copy(update={"shapes": shapes})
-            text, config = _netdef_and_config(loaded, Weights(loaded.path, flat, metadata), wirings)
+            head = _last_layer(loaded)[1]
+            if not metadata.task and not wirings.find(head) and heads.is_detector(head.attributes):
+                metadata = metadata.model_copy(update={"task": "detect"})
+            weights = Weights(loaded.path, flat, metadata)
+            text, config, weights = _netdef_and_config(loaded, weights, wirings, live)
         except TrtxError as error:
             error.place = error.place or loaded.path
             raise
+    added = weights.arrays.keys() - arrays.keys()
+    arrays = {
+        **arrays,
+        **{key: weights.arrays[key].reshape(weights.facts.shapes[key]) for key in sorted(added)},
+    }
     if renamed:
         config["postprocess"] = {"iou": 1}  # that head needs no NMS
     return write_model(folder, text, config, arrays, metadata)
 
 
+def _live_model(loaded: Checkpoint, wirings: Wirings) -> "LiveModel | TrtxError":
+    """Load the model with the user's code, or return the error, which matters only for unknown classes.
+
+    A head that inherits all that it computes from one of upstream's is given that one's class.
+    """
+    from trtx.importer.checkpoint.live import LiveModel
+
+    try:
+        live = LiveModel(loaded)
+    except TrtxError as error:
+        return error
+    key, head = _last_layer(loaded)
+    if key and not wirings.find(head) and (base := live.known_base(head)):
+        vars(head)["class_name"] = base
+    return live
+
+
+def _last_layer(loaded: Checkpoint) -> tuple[str, Record]:
+    numbered = (loaded.model or Record()).children.get(layers.PREFIX, Record()).children
+    return next(reversed(numbered.items()), ("", Record()))
+
+
 def _with_remaining_head(loaded: Checkpoint) -> Checkpoint | None:
     """Rename a fused head's one-to-one branches as its main ones, if fusing left no others."""
-    numbered = (loaded.model or Record()).children.get(layers.PREFIX, Record()).children
-    key, head = next(reversed(numbered.items()), ("", Record()))
+    key, head = _last_layer(loaded)
     if "cv2" in head.children or f"{layers.ONE_TO_ONE}cv2" not in head.children:
         return None
     log.warning("fusing left only the one-to-one head, so its weights are written without `one2one_`")
@@ -115,8 +147,10 @@ def _load(text: str) -> netdef.Netdef:
     return netdef.load(yamlfile.parse(text, "netdef.yaml"))
 
 
-def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -> tuple[str, dict[str, Any]]:
-    """Return the netdef's text, checked against the weights, and the config's settings."""
+def _netdef_and_config(
+    loaded: Checkpoint, weights: Weights, wirings: Wirings, live: "LiveModel | TrtxError | None"
+) -> tuple[str, dict[str, Any], Weights]:
+    """Return the netdef's text, the config's settings, and the weights with any that the netdef adds."""
     metadata, model = weights.facts, loaded.model or Record()
     found = layers.read(loaded.model, metadata.task, wirings.own)
     head = next(layer for layer in found if layer.output)
@@ -127,32 +161,36 @@ def _netdef_and_config(loaded: Checkpoint, weights: Weights, wirings: Wirings) -
     )
     library = replace(_load(template.text([parse_line("0", 0, Place(""))], (), ())), path=loaded.path)
 
-    exact = Translator(wirings, library)
-    lines = layers.lines(found, exact)
-    # anchor_grid and strides are written for tensorrtx, and follow from the rest.
-    unused = [f"{head.path}.{name}" for name in ("anchor_grid", "strides")]
-    ignore = [*(name for name in unused if name in weights.arrays), *exact.ignored]
-    ignore += layers.left_out(model, found)
-    ignore += ["criterion.*"] * ("criterion" in model.children)
-    # Its lines keep their places, so that a mistake in a user's block is reported where it was written.
-    definitions = {**library.definitions, **wirings.helpers, **exact.definitions}
-    exact_netdef = replace(library, definitions=definitions, layers=lines, ignore=tuple(ignore))
-    graph = netdef.expand(exact_netdef, netdef.Request(place=loaded.path))
-    netdef.bind(exact_netdef, netdef.Request(), weights)
+    tracer = None
+    if live and not isinstance(live, TrtxError):
+        from trtx.importer.checkpoint.tracing import Tracer
+
+        tracer = Tracer(live, wirings, template.shape, head.module)
+    try:
+        exact = ExactTranslation(model, found, library, weights, wirings, tracer, live is None).run()
+    except UnknownClassError as error:
+        if isinstance(live, TrtxError):
+            raise TrtxError(live.cause, *live.hints, f"without it, {error.cause}", *error.hints) from None
+        raise
+    if isinstance(live, TrtxError):
+        log.warning("the import was not compared with your model: %s", live)
+    if traced := dict.fromkeys(block_name(each.class_name) for each in exact.translator.traced.values()):
+        log.info("traced %s with your code", ", ".join(traced))
+    graph, ignore = netdef.expand(exact.netdef, netdef.Request()), exact.netdef.ignore
 
     lists = {
         layer.path: [f"{layers.PREFIX}.{key}" for key in layer.sources] for layer in found if layer.takes_list
     }
     matcher = Matcher(library, graph, lists, template.candidates)
-    short = Translator(wirings, library, matcher)
+    short = Translator(wirings, library, tracer, matcher)
     short_lines = layers.lines(found, short, {*graph.by_name, *graph.layers})
     config = _config(graph, model, head, weights, size)
     # A child that is named like a function, such as `relu`, can hide it from a shipped block's settings.
-    for written, translator in ((short_lines, short), (lines, exact)):
+    for written, translator in ((short_lines, short), (exact.netdef.layers, exact.translator)):
         text = template.text(written, translator.definitions.values(), ignore)
         try:
             if matcher.computes_the_same(netdef.expand(_load(text), netdef.Request())):
-                return text, config
+                return text, config, exact.weights
         except TrtxError as error:
             log.debug("%s", error)
     raise TrtxError("its netdef does not read back as it was written", "run again with -v to see why")

@@ -23,6 +23,7 @@ from trtx.netdef.parsing import VERSION
 from trtx.netdef.syntax import Definition, Expression, Line, parse_expression, parse_line, parse_signature
 from trtx.weights.checkpoint import Record
 
+SHIPPED = Path(__file__).with_suffix(".yaml")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -43,12 +44,14 @@ class Wirings:
         self.helpers: dict[str, Definition] = {}  # the lower-case definitions in the user's files
         self.shipped: dict[str, Wiring] = {}
         self.own: dict[str, Wiring] = {}
-        self._read(Path(__file__).with_suffix(".yaml"), self.shipped)
+        self.forked: set[str] = set()  # classes that have an upstream name and compute something else
+        self._read(SHIPPED, self.shipped)
         for path in files:
             self._read(path, self.own)
 
     def find(self, module: Record) -> Wiring | None:
-        return self.own.get(block_name(module.class_name)) or self.shipped.get(known_as(module))
+        shipped = None if module.class_name in self.forked else self.shipped.get(known_as(module))
+        return self.own.get(block_name(module.class_name)) or shipped
 
     def _read(self, path: Path, found: dict[str, Wiring]) -> None:
         document = yamlfile.read(path)
@@ -86,7 +89,8 @@ class Wirings:
             case ast.Call(func=ast.Name(id=name), keywords=keywords):
                 if base := self.own.get(name) or self.shipped.get(name):
                     given = {str(word.arg): Expression(word.value, value.place) for word in keywords}
-                    return replace(base, settings=base.settings | given, ignore=base.ignore + wiring.ignore)
+                    settings, ignore = base.settings | given, base.ignore + wiring.ignore
+                    return replace(base, settings=settings, ignore=ignore, is_own=wiring.is_own)
         return wiring
 
 
@@ -97,14 +101,15 @@ class MismatchError(Exception):
 class Specialiser(ast.NodeTransformer):
     """Turns a wiring into one module's lines: attributes become numbers, and children their calls.
 
-    `child_call(name, tensors)` returns the call of the child that has this name.
+    `child_call(name, key, tensors)` returns the call of the child of that name, with its weights at `key`.
     """
 
     def __init__(
-        self, wiring: Wiring, module: Record, child_call: Callable[[str, Sequence[ast.expr]], ast.expr]
+        self, wiring: Wiring, module: Record, child_call: Callable[[str, str, Sequence[ast.expr]], ast.expr]
     ) -> None:
         self.wiring, self.module, self.child_call = wiring, module, child_call
         self.used: set[str] = set()  # the children and tensors that the lines account for
+        self.copied: set[str] = set()  # the children whose weights a line of another name needs
         self.values: dict[str, ast.expr] = {}
         self.key = ""  # of the line being specialised
 
@@ -189,10 +194,15 @@ class Specialiser(ast.NodeTransformer):
         return tree
 
     def _child(self, name: str, tensors: list[ast.expr]) -> ast.expr:
-        self.used.add(name)
-        call = self.child_call(name, tensors)
-        if name != self.key and has_weights(self.module.children[name]):
-            raise MismatchError(f"has weights in {name}, which therefore needs a line of its own")
+        children = self.module.children
+        key = self.key if has_weights(children[name]) else name
+        if key == name:
+            self.used.add(name)
+        elif key in own_tensors(self.module) or (key in children and has_weights(children[key])):
+            raise MismatchError(f"has weights in both {name} and {key}, which therefore need a line each")
+        else:
+            self.copied.add(name)
+        call = self.child_call(name, key, tensors)
         return tensors[0] if trees.callee(call) == "identity" and len(tensors) == 1 else call
 
 

@@ -76,6 +76,13 @@ def _input_shape(x: Step, first: Step, names: dict[Step, str]) -> list[Any]:
     return [shared.get(size) or in_example(size) for size in x.shape[1:]]
 
 
+def inputs_and_lines(block: Block) -> tuple[tuple[str, ...], tuple[Line, ...]]:
+    """Return the names of a block's inputs, and its lines. The blocks that it calls are defined already."""
+    definition = _Builder(set()).define([Term("Block", [], {}, block)])
+    assert isinstance(definition.body, tuple)
+    return definition.signature.positional, definition.body
+
+
 class _Builder:
     def __init__(self, blocks: set[str]) -> None:
         self.blocks = blocks

@@ -88,13 +88,13 @@ def _written(
     notes = [f"{block_name(type(model).__name__)}, traced with torch.export."]
     notes += [f"The module takes only a batch of {batch}."] if batch else []
     notes += [f"Weights that were computed or renamed: {len(made)}, from {made[0]}."] if made else []
-    unused = _globs([key for key in model.state_dict() if key not in outline.weights], outline.weights)
+    unused = unused_globs([key for key in model.state_dict() if key not in outline.weights], outline.weights)
     # A block of the user's may leave some of its module's weights unused.
     unused += [f"{glob.escape(x.stack[-1].path)}.*" for x in trace.steps if x.function in own and x.weights]
     taken = own and own | _defined(catalog.shipped("netdef")["blocks/core"])  # which theirs may call
     written = definitions.write(outline, list(trace.inputs), outputs, taken, used, unused)
     text = "".join(f"# {note}\n" for note in notes) + written.text
-    return replace(written, text=text), {key: _array(weight) for key, weight in outline.weights.items()}
+    return replace(written, text=text), {key: weight_array(weight) for key, weight in outline.weights.items()}
 
 
 def _settings(**given: Any) -> dict[str, Any]:
@@ -114,13 +114,13 @@ def _defined(path: Path) -> set[str]:
     return {signature.partition("(")[0].strip() for signature in defined}
 
 
-def _array(weight: Constant) -> np.ndarray:
+def weight_array(weight: Constant) -> np.ndarray:
     values = weight.tensor.float()
     is_mask = values.abs() > 1e38 if not weight.keys or values.isneginf().any() else torch.tensor(False)
     return np.atleast_1d(torch.where(is_mask, values.sign() * MASK_LIMIT, values).contiguous().numpy())
 
 
-def _globs(unused: Iterable[str], used: Collection[str]) -> list[str]:
+def unused_globs(unused: Iterable[str], used: Collection[str]) -> list[str]:
     """Return few globs that cover the unused keys, so that the netdef accepts the whole state dict."""
     parents = {key.rsplit(".", depth)[0] for key in used for depth in range(key.count(".") + 1)}
     globs = []
