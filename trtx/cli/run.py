@@ -16,6 +16,7 @@ from trtx.errors import TrtxError
 from trtx.formats.manifest import Manifest, read_engine
 from trtx.runtime.predictor import load
 from trtx.serve import cluster, sources, streaming
+from trtx.serve.decoders import DECODERS
 from trtx.serve.writers import Coco, Pictures, Writer, YoloText
 from trtx.tasks.results import describe
 
@@ -46,6 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--device", metavar="N", type=int, default=0)
     where("--ray", metavar="ADDRESS", help="spread the images over a Ray cluster: HOST:PORT, or auto")
+    add(
+        "--decoder",
+        choices=DECODERS,
+        default="auto",
+        help="where images and videos are decoded; by default, where it is fastest",
+    )
     add("--driver", metavar="cuda-bindings|pycuda")
 
 
@@ -54,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise TrtxError("--annotations gives the ids for --coco", "add --coco FILE, or use `trtx eval`")
     if arguments.font and not arguments.save:
         raise TrtxError("--font is for the labels that --save draws", "add --save DIR, or leave it out")
+    if arguments.ray is not None and arguments.decoder != "auto":
+        raise TrtxError("with --ray, each node chooses its own decoder", "leave --decoder out")
     for folder in filter(None, (arguments.save, arguments.yolo)):
         if arguments.coco and Path(realpath(folder)).is_relative_to(realpath(arguments.coco)):
             remedy = f"give --coco a file's name, such as {folder / 'coco.json'}"
@@ -72,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
         keep_frames = any(writer.needs_frames for writer in writers)
         if arguments.ray is None:
             predictor = load(engine, device=arguments.device, **options)
-            outcomes = streaming.predict(predictor, found, keep_frames=keep_frames)
+            outcomes = streaming.predict(predictor, found, keep_frames=keep_frames, decoder=arguments.decoder)
         else:
             outcomes = cluster.predict(arguments.ray, engine, found, options, keep_frames=keep_frames)
         for outcome in stack.enter_context(closing(outcomes)):

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from trtx.formats.manifest import Postprocess
+from trtx.nvidia.cuda import Driver
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.results import Result
 
@@ -28,6 +29,7 @@ class Lane(Protocol):
 
 class Backend(Protocol):
     device: str
+    driver: Driver | None  # of the GPU, if it runs on one
 
     def lane(self) -> Lane: ...
 

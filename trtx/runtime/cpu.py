@@ -6,6 +6,7 @@ import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine, Postprocess
+from trtx.nvidia.cuda import Driver
 from trtx.reference import interpreter, plugin_calls, stored
 from trtx.runtime.sizing import Sizing
 from trtx.tasks.image.device import DeviceFrame
@@ -18,6 +19,7 @@ from trtx.tasks.results import Result
 
 class CpuBackend:
     device = "the CPU, in PyTorch"
+    driver: Driver | None = None
 
     def __init__(self, engine: Engine) -> None:
         self.manifest = engine.manifest

@@ -22,6 +22,7 @@ from trtx.formats import finding, tensorfile
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, results_of_tensors
 from trtx.serve import sources
+from trtx.serve.decoders import Decoder, Decoding
 from trtx.tasks.image.frames import Moment, frame_channels, read_image
 from trtx.tasks.results import Result
 
@@ -46,15 +47,21 @@ class Outcome(Generic[S]):
 
 
 def predict(
-    predictor: Predictor, found: Sequence[S], *, keep_frames: bool = False, queue: Queue | None = None
+    predictor: Predictor,
+    found: Sequence[S],
+    *,
+    keep_frames: bool = False,
+    queue: Queue | None = None,
+    decoder: Decoder = "auto",
 ) -> Generator[Outcome[S], None, None]:
     """Each outcome, in order. Only a fixed number are under way, however many there are.
 
     Close the generator to stop early. A `queue` that is given is used, and left open.
     """
+    decoding = Decoding.of(predictor, decoder, keep_frames=keep_frames)
     with ExitStack() as stack:
         # A queue's buffers take a while to make, so it is opened only once there is work for it.
-        run = _Run(predictor, cache(lambda: queue or stack.enter_context(predictor.queue())), keep_frames)
+        run = _Run(predictor, cache(lambda: queue or stack.enter_context(predictor.queue())), decoding)
         for moving, group in itertools.groupby(found, sources.is_video):
             if moving:
                 for source in group:
@@ -67,12 +74,14 @@ def predict(
 class _Run:
     predictor: Predictor
     queue: Callable[[], Queue]
-    keep_frames: bool
+    decoding: Decoding
 
     @property
     def ahead(self) -> int:
         """The queue copies a frame, so one that is not kept costs nothing while it waits for a full batch."""
-        return 2 * _DECODERS if self.keep_frames else _DECODERS + 4 * self.predictor.manifest.max_batch
+        return (
+            2 * _DECODERS if self.decoding.keep_frames else _DECODERS + 4 * self.predictor.manifest.max_batch
+        )
 
     def stills(self, group: Sequence[Any]) -> Iterator[Outcome[Any]]:
         if len(group) == 1:
@@ -92,7 +101,7 @@ class _Run:
         try:
             if (channels := frame_channels(self.predictor.manifest)) != 3:
                 raise TrtxError(f"is a video, and the model takes {channels} channels", "give it TIFF files")
-            video = Video(source)
+            video = Video(source, self.decoding)
             # A live frame is run alone and at once: any that waited behind it would be stale.
             queue, ahead = (None, 1) if video.live else (self.queue(), self.ahead)
             with closing(video.frames()) as frames, progress(video.length or None, "frames") as bar:
@@ -124,7 +133,7 @@ class _Run:
         moment: Moment | None = None,
         pixel_aspect: Fraction = Fraction(1),
     ) -> Callable[[], Outcome[Any]]:
-        kept = frame if self.keep_frames else None
+        kept = frame if self.decoding.keep_frames else None
         outcome = partial(
             Outcome, source, size=frame.shape[:2], frame=kept, moment=moment, pixel_aspect=pixel_aspect
         )

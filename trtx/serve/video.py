@@ -12,6 +12,7 @@ import av
 import numpy as np
 
 from trtx.errors import TrtxError
+from trtx.serve.decoders import Decoding
 from trtx.serve.sources import Stream
 from trtx.tasks.image.frames import MAX_PIXELS, Moment
 
@@ -29,8 +30,8 @@ _ANY_METADATA: dict[str, Any] = (
 class Video:
     """An open video. `frames` may be called once, and closes it."""
 
-    def __init__(self, source: Path | Stream) -> None:
-        self._source = source
+    def __init__(self, source: Path | Stream, decoding: Decoding | None = None) -> None:
+        self._source, self._decoding = source, decoding or Decoding()
         self._container = _open(source)
         self._stream = self._container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:

@@ -21,6 +21,7 @@ class GpuBackend:
     def __init__(self, engine: Engine, driver: Driver, gpu_nms: bool = True) -> None:
         self.plan = Plan(engine, driver)
         self.device = f"{driver.gpu}, in {nvinfer.version()}"
+        self.driver: Driver | None = driver
         self._gpu_nms = gpu_nms
         self._pinned = PinnedFrames(driver)
         self._latest: tuple[dict[str, tuple[int, ...]], Context, Stream] | None = None

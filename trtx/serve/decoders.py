@@ -1,0 +1,36 @@
+"""Where a run's sources are decoded: on the CPU, or by the GPU's own decoders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from trtx.errors import TrtxError
+from trtx.nvidia.cuda import Driver
+from trtx.runtime.predictor import Predictor
+
+Decoder: TypeAlias = Literal["auto", "cpu", "gpu"]
+DECODERS = get_args(Decoder)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What the user asked for, and what `auto` needs to know of the run in order to choose."""
+
+    decoder: Decoder = "auto"
+    driver: Driver | None = None  # of the engine's GPU, if it has one
+    keep_frames: bool = False  # whether the frames are needed on the host too, to be drawn on
+    at_once: int = 1  # how many videos are read at the same time
+
+    @classmethod
+    def of(cls, predictor: Predictor, decoder: Decoder = "auto", *, keep_frames: bool = False) -> Decoding:
+        """Checks the user's choice against the engine."""
+        if decoder not in DECODERS:
+            raise TrtxError(f"decoder is {decoder!r}", "choose auto, cpu or gpu")
+        driver = predictor._backend.driver
+        if decoder == "gpu" and driver is None:
+            raise TrtxError(
+                "a CPU engine cannot read frames that are decoded on the GPU",
+                "use the cpu decoder, or build for TensorRT",
+            )
+        return cls(decoder, driver, keep_frames)
