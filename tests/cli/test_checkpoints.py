@@ -42,6 +42,16 @@ def test_one_command_gives_an_engine_equal_to_pytorch(trtx, train, name):
     assert f"letterbox, linear, {'grey' if name == 'grey' else 'RGB'}, divided by 255" in ran.err
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["stock", "pruned", "grey", "relu"])
+def test_one_call_gives_a_tensorrt_engine_equal_to_pytorch(tensorrt, upstream, tmp_path, name):  # noqa: F811
+    images, boxes, scores = upstream(trained.save, tmp_path / "best.pt", name)
+    engine = build(tmp_path / "best.pt", backend="tensorrt", precision="fp32", opt_level=0)
+    rows = load(engine).infer(images)["boxes"]
+    np.testing.assert_allclose(rows[..., :4], boxes, atol=0.05)
+    np.testing.assert_allclose(rows[..., 4], scores, atol=1e-3)
+
+
 def test_python_takes_a_checkpoint_and_the_build_flags(train):
     train()
     manifest = build("best.pt", backend="cpu", size="64x96", batch=2, precision="fp16").manifest

@@ -9,7 +9,7 @@ from trtx.formats import catalog
 def test_every_shipped_config_is_listed_once_under_its_task(trtx):
     by_task = json.loads(trtx("list --json").out)
     listed = sorted(name for names in by_task.values() for name in names)
-    assert listed == sorted(name for name in catalog.shipped("config") if not name.startswith("samples/"))
+    assert listed == sorted(name for name in catalog.shipped("config") if "/" not in name)
     for task, name in {"detect": "yolov5s", "pose": "yolo11n-pose", "classify": "resnet18"}.items():
         assert name in by_task[task]
     assert sorted(trtx("list").out.split()) == sorted([*by_task, *listed])

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     word = arguments.word.strip().lower()
     by_task: dict[str, list[str]] = {task: [] for task in (*tasks.TASKS, _RAW)}
-    # The tutorial's samples are in a subfolder, and `trtx sample` lists them.
+    # Subfolders hold the samples, which `trtx sample` lists, and older layouts, which an error names.
     shipped = {name: path for name, path in catalog.shipped("config").items() if "/" not in name}
     for name in sorted(shipped):
         task = yamlfile.read(shipped[name]).data.get("task") or _RAW
