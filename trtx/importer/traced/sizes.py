@@ -82,6 +82,7 @@ class Symbols:
 
     def __init__(self, inputs: list[torch.Tensor], free: bool) -> None:
         self.known: dict[sympy.Symbol, Size] = {}
+        self.environment: Any = None
         self.guards: list[Any] = []
         for x in inputs:
             for axis, size in enumerate(x.shape):

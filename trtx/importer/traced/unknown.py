@@ -51,7 +51,8 @@ def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
         classes[type(module.get_submodule(path)).__name__][path].append(step.settings["what"])
     if not classes:
         return
-    causes, skeletons, remedies = [], [], {}
+    skeletons: list[str] = []
+    causes, remedies = [], {}
     for modules in classes.values():
         path = next(iter(modules))
         calls = "; ".join(dict.fromkeys(chain.from_iterable(modules.values())))
