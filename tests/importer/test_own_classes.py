@@ -116,7 +116,7 @@ def run(upstream, tmp_path):  # noqa: F811
 @pytest.mark.parametrize(("change", "block"), [("cbam", "CBAM"), ("coordinates", "CoordAtt")])
 def test_one_command_gives_an_engine_that_equals_pytorch(change, block, trained, run, tmp_path):
     expected = trained(change)
-    status, messages = run("build best.pt --trust --backend cpu --size 64x96 --batch 2 -o best.engine")
+    status, messages = run("build best.pt --trust --backend cpu --size 32:64:96 --batch 2 -o best.engine")
     assert status == 0, messages
     text = (tmp_path / "best.trtx/netdef.yaml").read_text()
     assert re.search(rf"^  {block}\(x", text, re.MULTILINE)
@@ -224,6 +224,7 @@ def test_a_fork_s_class_is_said_to_differ(name, traces, upstream, tmp_path):  # 
     assert status == 2
     assert re.search(rf"best.pt: model.\d+ is a \S+{name} that differs from upstream's", message), message
     assert "--use" in message
+    assert f"  {name}({'x' if traces else 'maps'}):" in message
     assert "wirings.yaml" not in message
     assert trusted == (0 if traces else 2), messages
 
@@ -244,3 +245,8 @@ def test_a_changed_anchor_head_is_traced_up_to_the_decoder(upstream, tmp_path): 
     assert status == 0, messages
     assert "decoded: yolo_layer(" in (tmp_path / "out/netdef.yaml").read_text()
     check(tmp_path, expected)
+
+
+def test_a_family_without_a_config_is_sent_to_the_import(capsys):
+    assert main(["build", "yolov7-tiny", "--backend", "cpu"]) == 2
+    assert "`trtx import`" in capsys.readouterr().err

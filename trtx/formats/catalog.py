@@ -39,5 +39,8 @@ def find(kind: Kind, name: str | Path, folder: Path = Path(), place: object = No
     bare = Path(name).as_posix().lower().removeprefix(f"{shipped_folder}/").removesuffix(suffix)
     if bare in known:
         return known[bare]
-    listing = "`trtx list` shows the shipped configs" if kind == "config" else ""
-    raise TrtxError(f"no file or shipped {kind} is named {name}", suggest(bare, known), listing, place=place)
+    hints = [suggest(bare, known)]
+    if kind == "config":
+        hints.append("for any other YOLO, give its checkpoint to `trtx build` or `trtx import`")
+        hints.append("`trtx list` shows the shipped configs")
+    raise TrtxError(f"no file or shipped {kind} is named {name}", *hints, place=place)

@@ -114,9 +114,9 @@ def unknown_module(
     )
 
 
-def skeleton(class_name: str, calls: Mapping[str, str]) -> list[str]:
+def skeleton(class_name: str, calls: Mapping[str, str], argument: str = "x") -> list[str]:
     """Return the lines of an unfinished block, given the call of each child where that is known."""
     lines = [f"    {printable(name)}: {call or '...'}" for name, call in list(calls.items())[:_SHOWN]]
     if len(calls) > _SHOWN:
         lines.append(f"    # and {len(calls) - _SHOWN} more")
-    return [f"  {block_name(class_name)}(x):", *lines, "    out: ..."]
+    return [f"  {block_name(class_name)}({argument}):", *lines, "    out: ..."]

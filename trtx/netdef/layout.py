@@ -2,10 +2,10 @@
 
 from trtx.errors import TrtxError
 from trtx.graph import Dim, Node, Shape, ops
-from trtx.graph.dims import fixed, show, total, volume
+from trtx.graph.dims import fixed, show, terms, total, volume
 from trtx.graph.network import MAX_RANK
 from trtx.graph.shapes import permuted
-from trtx.netdef.arguments import Amount, Axes, Count, Sizes, Tensors, function
+from trtx.netdef.arguments import Amount, Axes, Count, Position, Sizes, Tensors, function
 from trtx.netdef.draft import Site
 
 
@@ -108,13 +108,22 @@ def chunk(site: Site, x: Node, *, n: Count, axis: int = 1) -> list[Node]:
 
 @function("slice")
 def slice_(
-    site: Site, x: Node, *, axis: int = 1, start: int = 0, stop: int | None = None, step: Count = 1
+    site: Site, x: Node, *, axis: int = 1, start: Position = 0, stop: Position | None = None, step: Count = 1
 ) -> Node:
     axis = axis_of(x.shape, axis)
     length = x.shape[axis]
-    start = start if start >= 0 else start + fixed(length, f"axis {axis}")
-    end: Dim = length if stop is None else stop if stop >= 0 else length + stop
+    start = start + fixed(length, f"axis {axis}") if _counts_from_end(start) else start
+    end: Dim = length if stop is None else length + stop if _counts_from_end(stop) else stop
     return site.add("slice", ops.Slice.along(x.shape, axis, start, (end - start + step - 1) // step, step), x)
+
+
+def _counts_from_end(position: Dim) -> bool:
+    if isinstance(position, int):
+        return position < 0
+    signs = {factor < 0 for names, factor in terms(position) if names}
+    if len(signs) > 1:
+        raise TrtxError(f"a slice at {position} counts from either end, by the size", "build for one size")
+    return signs.pop()
 
 
 @function("select")

@@ -44,19 +44,21 @@ def unknown_error(found: Iterable[Unknown], offer_trust: bool) -> TrtxError:
         *(trust if offer_trust else ["write each forward() as a block, with one line for each child:"]),
         "netdef: 1",
         "define:",
-        *(line for name, (first, *_) in classes.items() for line in skeleton(name, _calls(first.module))),
+        *(line for first, *_ in classes.values() for line in _skeleton(first.module)),
         "save that as blocks.yaml and run again with --use blocks.yaml. In it, `conv(a)` stands for "
         "self.conv(a), and a call with no tensor takes the line above",
     )
 
 
-def _calls(module: Record) -> dict[str, str]:
+def _skeleton(module: Record) -> list[str]:
+    takes_list = isinstance(module.attributes.get("f"), list | tuple)
     calls = {}
     for name, tensor in own_tensors(module).items():
         calls[name] = f"Param(shape={list(tensor.shape) or [1]})" if isinstance(tensor, StoredTensor) else ""
     for name, child in module.children.items():
-        calls[name] = f"chain(len({name}), {name}())" if child.class_name == LIST else f"{name}()"
-    return calls
+        several = f"each(maps, {name}())" if takes_list else f"chain(len({name}), {name}())"
+        calls[name] = several if child.class_name == LIST else f"{name}()"
+    return skeleton(module.class_name, calls, "maps" if takes_list else "x")
 
 
 def forked_layer(error: TrtxError, paths: Sequence[str]) -> str | None:
