@@ -66,6 +66,15 @@ def test_anchor_head_and_facts(best):
     assert (facts.params, facts.shapes["model.1.anchors"]) == ({"classes": 2}, (2, 1, 2))
 
 
+def test_a_stored_anchor_grid_wins_over_the_anchors(best):
+    head = Detect()
+    head.register_buffer("anchor_grid", torch.full((2, 1, 1, 1, 1, 2), 32.0))
+    torch.save({"model": nn.ModuleDict({"model": nn.Sequential(nn.Conv2d(3, 1, 1), head)})}, best)
+    arrays = read(export(best)).arrays
+    assert arrays["model.1.anchors"].tolist() == [4, 4, 2, 2]
+    assert arrays["model.1.anchor_grid"].tolist() == [32] * 4
+
+
 def test_output_folder(best, tmp_path):
     assert export(best, tmp_path) == tmp_path / "best.wts"
     assert export(best, "new/") == Path("new/best.wts")
