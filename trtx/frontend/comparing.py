@@ -36,7 +36,7 @@ def compare(
     """
     against = permitted(against, trust)
     model = resolve(config_name, settings, trust=trust, use=use)
-    options = {"layers": layers, "tolerance": tolerance, "backend": backend, "device": device}
+    options: dict[str, Any] = {"layers": layers, "tolerance": tolerance, "backend": backend, "device": device}
     return probe.compare(model.source, source, against, **options, **model.overrides)
 
 

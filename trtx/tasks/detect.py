@@ -190,7 +190,7 @@ class Detect(Task):
         if not manifest.tensorrtx:  # whose floor, which may hide the best, is not in the manifest
             conf, finite = manifest.postprocess.conf, np.isfinite(candidates[:, :5]).all(1)
             found, best = result.scores.max(initial=conf), candidates[finite, 4].max(initial=conf)
-            yield Pair("best score", np.float32([found]), np.float32([best]), 4.0, "")
+            yield Pair("best score", np.array([found]), np.array([best]), 4.0, "")
         rows = result._rows[:_COMPARED]
         right = candidates[nearest(rows, candidates)]
         # A box that the frame clips to a sliver keeps the rounding of the whole.
