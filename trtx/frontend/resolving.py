@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trtx.compiler import config
+from trtx.compiler.config import Config, Source
 from trtx.errors import TrtxError
 from trtx.formats import catalog, files
 from trtx.frontend import checkpoints
@@ -16,8 +17,8 @@ from trtx.weights import darknet
 class Resolved:
     """A config, and what `config.load` needs to read it again with further options."""
 
-    config: config.Config
-    source: config.Source
+    config: Config
+    source: Source
     overrides: Mapping[str, Any]
     checkpoint: Path | None  # where the weights came from
 
@@ -38,7 +39,7 @@ class Resolved:
 
 
 def resolve(
-    name: config.Source,
+    name: Source,
     overrides: Mapping[str, Any] | None = None,
     *,
     trust: bool = False,

@@ -25,7 +25,7 @@ _BY_ONNX = "export this model to ONNX, and build that file"
 
 
 @dataclass
-class Layer:
+class DarknetLayer:
     section: Section
     call: str  # empty for a [yolo], since one line decodes them all
     channels: int
@@ -38,7 +38,7 @@ class Network:
 
     def __init__(self, channels: int, sections: Sequence[Section]) -> None:
         self.input_channels = channels
-        self.layers: list[Layer] = []
+        self.layers: list[DarknetLayer] = []
         for section, following in zip(sections, [*sections[1:], None], strict=True):
             # The decoder applies the sigmoid that such a head leaves to its convolution.
             self.feeds_new_coords = bool(
@@ -46,7 +46,7 @@ class Network:
             )
             self.layers.append(self.translate(section))
 
-    def translate(self, section: Section) -> Layer:
+    def translate(self, section: Section) -> DarknetLayer:
         if section.kind not in _LAYERS:
             known = ", ".join(f"[{kind}]" for kind in _LAYERS)
             raise TrtxError(
@@ -95,7 +95,7 @@ class Network:
         return [self.source(section, key, number) for number in section.integers(key)]
 
 
-def _has_new_coords(layer: Layer) -> bool:
+def _has_new_coords(layer: DarknetLayer) -> bool:
     return layer.section.switch("new_coords")
 
 
@@ -136,7 +136,7 @@ def _pair(sides: tuple[int, int]) -> object:
     return sides[0] if sides[0] == sides[1] else sides
 
 
-def _convolution(network: Network, section: Section) -> Layer:
+def _convolution(network: Network, section: Section) -> DarknetLayer:
     x, inputs = network.previous(section)
     c, k, g = (section.integer(key, 1) for key in ("filters", "size", "groups"))
     d = section.integer("dilation", 1) if k > 1 else 1
@@ -158,26 +158,28 @@ def _convolution(network: Network, section: Section) -> Layer:
     )
     norm = [f"BatchNorm2d.{name}" for name in ("bias", "weight", "running_mean", "running_var")]
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(norm if normalised else ["Conv2d.bias"], (c,))
-    return Layer(section, call, c, shapes=shapes | {"Conv2d.weight": (c, inputs // g, k, k)})
+    return DarknetLayer(section, call, c, shapes=shapes | {"Conv2d.weight": (c, inputs // g, k, k)})
 
 
-def _maxpool(network: Network, section: Section) -> Layer:
+def _maxpool(network: Network, section: Section) -> DarknetLayer:
     """Darknet's padding is for both sides together, with any odd one at the end, and never wins."""
     (x, c), strides = network.previous(section), _strides(section)
     k = section.integer("size", section.integer("stride", 1))
     padding = section.integer("padding", k - 1, minimum=0)
     if padding % 2 == 0:
-        return Layer(section, _call("maxpool", x, k=k, s=_pair(strides), p=_unless(padding // 2, 0)), c)
+        return DarknetLayer(
+            section, _call("maxpool", x, k=k, s=_pair(strides), p=_unless(padding // 2, 0)), c
+        )
     if (k, padding, *strides) == (2, 1, 2, 2):
-        return Layer(section, _call("maxpool", x, k=2, ceil=True), c)
+        return DarknetLayer(section, _call("maxpool", x, k=2, ceil=True), c)
     # Pad both sides alike, and drop the first window.
     call = _call("maxpool", x, k=k, s=1, p=padding // 2 + 1)
     for axis, stride in enumerate(strides, 2):
         call = _call("slice", call, axis=axis, start=1, step=_unless(stride, 1))
-    return Layer(section, call, c)
+    return DarknetLayer(section, call, c)
 
 
-def _route(network: Network, section: Section) -> Layer:
+def _route(network: Network, section: Section) -> DarknetLayer:
     sources = network.sources(section, "layers")
     groups, part = section.integer("groups", 1), section.integer("group_id", 0, minimum=0)
     if part >= groups or any(c % groups for _, c in sources):
@@ -191,10 +193,10 @@ def _route(network: Network, section: Section) -> Layer:
         for x, c in sources
     ]
     call = _call("cat", *parts) if len(parts) > 1 else parts[0]
-    return Layer(section, call, sum(c // groups for _, c in sources))
+    return DarknetLayer(section, call, sum(c // groups for _, c in sources))
 
 
-def _shortcut(network: Network, section: Section) -> Layer:
+def _shortcut(network: Network, section: Section) -> DarknetLayer:
     """Where the channel counts differ, Darknet adds those that both have."""
     total, c = network.previous(section)
     for x, other in network.sources(section, "from"):
@@ -202,7 +204,7 @@ def _shortcut(network: Network, section: Section) -> Layer:
             total = f"cat(slice({total}, stop={other}) + {x}, slice({total}, start={other}))"
         else:
             total += f" + {x}" if other == c else f" + slice({x}, stop={c})"
-    return Layer(section, _activated(section, _with_previous_named(network, total)), c)
+    return DarknetLayer(section, _activated(section, _with_previous_named(network, total)), c)
 
 
 def _with_previous_named(network: Network, expression: str) -> str:
@@ -213,38 +215,38 @@ def _with_previous_named(network: Network, expression: str) -> str:
     return expression.replace("_", f"y{len(network.layers) - 1}")
 
 
-def _product(network: Network, section: Section) -> Layer:
+def _product(network: Network, section: Section) -> DarknetLayer:
     x, _ = network.previous(section)
     (other, c), *_ = network.sources(section, "from")
-    return Layer(section, _activated(section, f"{x} * {other}"), c)
+    return DarknetLayer(section, _activated(section, f"{x} * {other}"), c)
 
 
-def _upsample(network: Network, section: Section) -> Layer:
+def _upsample(network: Network, section: Section) -> DarknetLayer:
     x, c = network.previous(section)
     call, scale = (
         _call("upsample", x, scale=_unless(section.integer("stride", 2), 2)),
         section.number("scale", 1),
     )
-    return Layer(section, call if scale == 1 else f"{call} * {literal(scale)}", c)
+    return DarknetLayer(section, call if scale == 1 else f"{call} * {literal(scale)}", c)
 
 
-def _reorg(network: Network, section: Section) -> Layer:
+def _reorg(network: Network, section: Section) -> DarknetLayer:
     (x, c), s = network.previous(section), section.integer("stride", 1)
     if section.switch("reverse"):
         raise section.error("reverse", "trtx cannot import a [reorg3d] with reverse", _BY_ONNX)
-    return Layer(section, _call("reorg3d", x, s=s), c * s * s)
+    return DarknetLayer(section, _call("reorg3d", x, s=s), c * s * s)
 
 
-def _avgpool(network: Network, section: Section) -> Layer:
+def _avgpool(network: Network, section: Section) -> DarknetLayer:
     x, c = network.previous(section)
-    return Layer(section, _call("adaptive_avgpool", x), c)
+    return DarknetLayer(section, _call("adaptive_avgpool", x), c)
 
 
-def _dropout(network: Network, section: Section) -> Layer:
-    return Layer(section, *network.previous(section))
+def _dropout(network: Network, section: Section) -> DarknetLayer:
+    return DarknetLayer(section, *network.previous(section))
 
 
-def _yolo(network: Network, section: Section) -> Layer:
+def _yolo(network: Network, section: Section) -> DarknetLayer:
     _, c = network.previous(section)
     if not network.layers:
         raise TrtxError("[yolo] is the first layer", "give the whole .cfg", place=section.place)
@@ -257,10 +259,10 @@ def _yolo(network: Network, section: Section) -> Layer:
             "use the .cfg that the model was trained with",
         )
     network.reads.append(len(network.layers) - 1)
-    return Layer(section, "", c)
+    return DarknetLayer(section, "", c)
 
 
-_LAYERS: dict[str, Callable[[Network, Section], Layer]] = {
+_LAYERS: dict[str, Callable[[Network, Section], DarknetLayer]] = {
     "convolutional": _convolution,
     "maxpool": _maxpool,
     "route": _route,
