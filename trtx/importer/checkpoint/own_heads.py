@@ -25,7 +25,7 @@ def raw_outputs(head: Any, result: Any) -> Any:
             sides = [x.shape[2:] for x in result["feats"]]
             levels = (result[key].split([h * w for h, w in sides], 2) for key in ("boxes", "scores"))
             return [x.unflatten(2, hw) for parts in levels for x, hw in zip(parts, sides, strict=True)]
-        maps = result if isinstance(result, list | tuple) else [None]
+        maps = result if isinstance(result, list | tuple) else []
         ranks = {getattr(x, "ndim", 0) for x in maps}
         if ranks == {4} and hasattr(head, "reg_max"):
             halves = [x.split([4 * head.reg_max, head.nc], 1) for x in maps]
