@@ -10,10 +10,9 @@ from functools import cached_property
 from trtx.compiler.fusion.stages import Finder, Part, Stage
 from trtx.graph import Graph, Node, Parameter, dims
 from trtx.graph.yolo import YoloDecode
+from trtx.nvidia.plugins.spec import CUBIN_INPUTS, CUBIN_OUTPUTS
 
 MAX_STAGES = 12
-MAX_INPUTS = 16
-MAX_OUTPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,9 @@ class Chain:
     @cached_property
     def widest_readers(self) -> dict[str, Stage]:
         """For each tensor that is convolved, the convolution with the largest window."""
-        convolutions = sorted((stage for stage in self.stages if not stage.pool), key=lambda stage: stage.taps)
+        convolutions = sorted(
+            (stage for stage in self.stages if not stage.pool), key=lambda stage: stage.taps
+        )
         return {part.tensor: stage for stage in convolutions for part in stage.sources}
 
     @cached_property
@@ -108,6 +109,16 @@ class Group:
     inputs: tuple[Node, ...] = field(default=(), compare=False)
     outputs: tuple[Node, ...] = field(default=(), compare=False)
     names: tuple[str, ...] = field(default=(), compare=False)  # of its stages in the graph
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The graph's nodes that the kernel computes."""
+        computed = [node for chain in self.chains for stage in chain.stages for node in stage.nodes]
+        return list({node.name: node for node in (*computed, *self.outputs)}.values())
+
+    @property
+    def blocks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.block for node in self.nodes))
 
 
 class Candidates:
@@ -163,7 +174,7 @@ class Candidates:
         stored = [name for name in names if self._readers[name] - set(names)]
         inputs: list[str] = []
         chain = self._chain(names, inputs, stored)
-        if chain is None or len(inputs) > MAX_INPUTS or len(stored) > MAX_OUTPUTS:
+        if chain is None or len(inputs) > CUBIN_INPUTS or len(stored) > CUBIN_OUTPUTS:
             return None
         return Group((chain,), None, self._nodes(inputs), self._nodes(stored), tuple(names))
 
@@ -183,12 +194,14 @@ class Candidates:
             ordered = [[name for name in self.order if name in tower] for tower in towers]
             chains = [self._chain(names, inputs, (), own) for names, own in zip(ordered, maps, strict=True)]
             whole = tuple(chain for chain in chains if chain and not chain.depth)
-            if len(whole) < len(chains) or len(inputs) > MAX_INPUTS:
+            if len(whole) < len(chains) or len(inputs) > CUBIN_INPUTS:
                 return
             unnamed = replace(op, table=op.table and Parameter("", op.table.shape))
             names = tuple(name for tower in ordered for name in tower)
             yield Group(whole, unnamed, self._nodes(inputs), (node,), names)
-            grown = [tower | {name for name in self.stages if self._readers[name] <= tower} for tower in towers]
+            grown = [
+                tower | {name for name in self.stages if self._readers[name] <= tower} for tower in towers
+            ]
             if any(tower == larger for tower, larger in zip(towers, grown, strict=True)):
                 return
             towers = grown
@@ -220,7 +233,11 @@ class Candidates:
         for name in names:
             stage = self.stages[name]
             for part in stage.reads:
-                if part.upsampled if part.tensor in numbered else self._ancestors[part.tensor] & numbered.keys():
+                if (
+                    part.upsampled
+                    if part.tensor in numbered
+                    else self._ancestors[part.tensor] & numbered.keys()
+                ):
                     return None  # it would need another block's results, or TensorRT's layers in between
             sources, residual = tuple(map(read, stage.sources)), stage.residual and read(stage.residual)
             stages += _separated(replace(stage, name=numbered[name], sources=sources, residual=residual))

@@ -109,7 +109,9 @@ def _convolution(pixels: int, steps: int, tile: WarpTile, warps: int) -> Cost:
     busy = max(pipes) + 0.25 * (sum(pipes) - max(pipes))
     step = max(8.0 * m * n, 14.0, 0 if resident else 280 / tile.depth)
     alone = passes * (steps * step + 1.5 * m * (40 + 14 * n) + 120)
-    return Cost(busy, max(alone, busy * passes * down / groups * (4 / active if active < 4 else 1)) + 200, tile)
+    return Cost(
+        busy, max(alone, busy * passes * down / groups * (4 / active if active < 4 else 1)) + 200, tile
+    )
 
 
 def _vectors(count: int, instructions: int, block: Block) -> Cost:
@@ -170,7 +172,9 @@ def microseconds(shares: list[tuple[Share, int]], block: Block, gpu: Gpu) -> flo
     busy = each * sum(share.busy * blocks for share, blocks in shares) / count
     latency = max(each / resident, 1) * sum(share.latency * blocks for share, blocks in shares) / count
     latency = max(latency, *(share.latency for share, _ in shares))
-    memory = sum(share.moved_bytes * blocks for share, blocks in shares) / gpu.multiprocessors / gpu.bytes_a_cycle
+    memory = (
+        sum(share.moved_bytes * blocks for share, blocks in shares) / gpu.multiprocessors / gpu.bytes_a_cycle
+    )
     if min(each, resident) == 1:
         busy = 0  # the latency holds it
     return (LAUNCH + (busy**2 + latency**2 + memory**2) ** 0.5) / gpu.megahertz

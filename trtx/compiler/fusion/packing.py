@@ -18,7 +18,9 @@ def packed_size(stage: Stage) -> int:
 
 def pack(stage: Stage, n: int, values: ops.Values) -> bytes:
     weight, bias = stage.weights(values)
-    if stage.activation and stage.activation.kind == "silu":  # which the kernel computes from half its argument
+    if (
+        stage.activation and stage.activation.kind == "silu"
+    ):  # which the kernel computes from half its argument
         weight, bias = weight / 2, bias / 2
     ends = np.cumsum([part.channels for part in stage.sources])[:-1]
     parts = np.split(weight.reshape(stage.channels, -1, stage.taps), ends, axis=1)

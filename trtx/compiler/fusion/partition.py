@@ -10,6 +10,8 @@ from trtx.compiler.fusion.chains import Candidates, Group
 
 Times = Callable[[Group], float]  # microseconds; infinite for a group that cannot run
 
+_SHUNNED = 1e7  # longer than any kernel takes
+
 
 class Span(NamedTuple):
     """Stages from `start` to before `end`, as one kernel or, with no group, left to TensorRT."""
@@ -20,17 +22,27 @@ class Span(NamedTuple):
 
 
 class Partitions:
-    """`native` gives the microseconds that TensorRT takes for each stage, and for the head's decoding."""
+    """`native` gives the microseconds that TensorRT takes for each stage, and for the head's decoding.
 
-    def __init__(self, candidates: Candidates, native: Mapping[str, float]) -> None:
-        self._native = native
-        self._decoding = sum(time for name, time in native.items() if name not in candidates.stages)
+    Without it, everything is fused that can be.
+    """
+
+    def __init__(self, candidates: Candidates, native: Mapping[str, float] | None = None) -> None:
+        self._native = native or dict.fromkeys([*candidates.stages, "decoding"], _SHUNNED)
+        self._decoding = sum(time for name, time in self._native.items() if name not in candidates.stages)
         self._options: list[tuple[Group | None, list[str], list[Span]]] = []
         for head in (None, *candidates.heads()):
             order = [name for name in candidates.order if head is None or name not in head.names]
             spans = [Span(index, index + 1, None) for index in range(len(order))]
             spans += map(Span._make, candidates.runs(order))
             self._options.append((head, order, sorted(spans, key=lambda span: span.start)))
+
+    @property
+    def groups(self) -> list[Group]:
+        heads = [head for head, _, _ in self._options]
+        return [
+            group for group in (*heads, *(s.group for _, _, spans in self._options for s in spans)) if group
+        ]
 
     def best(self, times: Times) -> list[Group]:
         return min(self._paths(times), key=lambda path: path[0])[1]
@@ -48,6 +60,7 @@ class Partitions:
             totals += [(s.group, before[s.start] + self._time(s, order, times) + after[s.end]) for s in spans]
             # A head that is promising needs the best groups before it, though they may not be so without it.
             allowed = max(best, after[0]) if head and after[0] <= best + slack * times(head) else best
+            allowed += 1e-3  # the two sums are rounded differently
             found += [group for group, total in totals if group and total - slack * times(group) <= allowed]
         return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from trtx.compiler.fusion.tiling import Tiling, lay_out, slice_counts
 from trtx.graph import dims
 
 _SIDES = (2, 4, 5, 8, 10, 16, 20, 32, 40)
+_SHORTLIST = 32
 
 
 class Workload(NamedTuple):
@@ -43,7 +45,17 @@ def block_count(tiling: Tiling, size: tuple[int, int]) -> int:
     return -(-size[0] // tiling.height) * -(-size[1] // tiling.width) * tiling.slices
 
 
-@lru_cache(4096)
+def shortlist(group: Group, workload: Workload, gpu: Gpu) -> list[tuple[float, Schedule]]:
+    """Returns the schedules worth timing. Those like an earlier one come later, as the model errs alike on them."""
+    left, chosen = ranked(group, workload, gpu)[:200], []
+    likeness: Counter[object] = Counter()
+    while left and len(chosen) < _SHORTLIST:
+        best = min(left, key=lambda s: s[0] * 1.06 ** (likeness[s[1].block] + likeness[s[1].tilings]))
+        likeness.update(best[1])
+        chosen.append(left.pop(left.index(best)))
+    return chosen
+
+
 def ranked(group: Group, workload: Workload, gpu: Gpu) -> list[tuple[float, Schedule]]:
     """The schedules that fit the GPU, each with its estimated microseconds."""
     found = []

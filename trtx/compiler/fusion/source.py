@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from trtx.compiler.fusion import cost, packing
-from trtx.compiler.fusion.chains import MAX_INPUTS, MAX_OUTPUTS, Chain, Group
+from trtx.compiler.fusion.chains import Chain, Group
 from trtx.compiler.fusion.cost import Block, WarpTile
 from trtx.compiler.fusion.schedules import Schedule
 from trtx.compiler.fusion.stages import ACTIVATIONS, Part, Stage
 from trtx.compiler.fusion.tiling import Tiling, lay_out, own_area
 from trtx.graph import ops
-from trtx.graph.yolo import YoloDecode
-
-HEADS = ("anchor", "grid", "dfl", "distances")
+from trtx.graph.yolo import ANCHOR_HEADS, YoloDecode
+from trtx.nvidia.plugins.definition import cuda_source
+from trtx.nvidia.plugins.spec import CUBIN_INPUTS, CUBIN_OUTPUTS
+from trtx.nvidia.plugins.yolo_layer import HEADS
 
 
 @cache
@@ -26,16 +27,17 @@ def library(name: str) -> str:
 
 
 def kernel(group: Group, schedule: Schedule) -> str:
-    """All but ptx.cu. The grid has a row for each image, and in it each chain's blocks in turn."""
+    """Returns the kernel's source, which ptx.cu must precede."""
     block = schedule.block
     lines = [
         f"constexpr int WARPS = {block.warps};",
         "struct Tensor { void* data; int height, width; };",
-        f"struct Call {{ const char* weights; Tensor inputs[{MAX_INPUTS}], outputs[{MAX_OUTPUTS}]; }};",
+        f"struct Call {{ const char* weights; Tensor inputs[{CUBIN_INPUTS}], outputs[{CUBIN_OUTPUTS}];",
+        "              void* workspace; long long batch; };",
         library("tiles.cu"),
     ]
     if group.decode:
-        lines += [library("yolo_decode.cu"), _head(group.decode)]
+        lines += [cuda_source("yolo_decode.cu"), _head(group.decode)]
     lines += [
         f'extern "C" __global__ void __launch_bounds__(THREADS, {block.resident})',
         "trtx_kernel(const __grid_constant__ Call call) {",
@@ -57,6 +59,15 @@ def weights(group: Group, schedule: Schedule, values: ops.Values, table: np.ndar
         if tile
     ]
     return b"".join(packed) + (b"" if table is None else table.astype(np.float32).tobytes())
+
+
+def weights_size(group: Group) -> int:
+    table = group.decode and group.decode.table
+    return _table_offset(group) + (4 * table.size if table else 0)
+
+
+def _table_offset(group: Group) -> int:
+    return sum(packing.packed_size(stage) for chain in group.chains for stage in chain.stages)
 
 
 def _warp_tiles(chain: Chain, tiling: Tiling, block: Block) -> list[WarpTile | None]:
@@ -81,7 +92,9 @@ def _function(activation: ops.Activation | None, halved: bool = False) -> str:
     if activation is None:
         return "[](float x) { return x; }"
     body = ACTIVATIONS[activation.kind].format(alpha=f"float({activation.alpha!r})")
-    return f"[](float x) {{ {'x /= 2.f; ' if activation.kind == 'silu' and not halved else ''}return {body}; }}"
+    return (
+        f"[](float x) {{ {'x /= 2.f; ' if activation.kind == 'silu' and not halved else ''}return {body}; }}"
+    )
 
 
 class _Writer:
@@ -107,7 +120,11 @@ class _Writer:
             yield from self._decode(group, group.decode, index)
         if index < len(group.chains) - 1:
             assert group.decode is not None
-            yield from ("return;", "}", f"block -= blocks, candidates += {group.decode.anchors} * height * width;")
+            yield from (
+                "return;",
+                "}",
+                f"block -= blocks, candidates += {group.decode.anchors} * height * width;",
+            )
 
     def _position(self) -> Iterator[str]:
         largest, (height, width, slices) = self.chain.largest, self.tiling
@@ -208,8 +225,9 @@ class _Writer:
 
     def _decode(self, group: Group, op: YoloDecode, level: int) -> Iterator[str]:
         height, width, _ = self.tiling
-        start = sum(packing.packed_size(stage) for chain in group.chains for stage in chain.stages)
-        entry = f"({level * op.anchors} + anchor) * 2" if op.head == "anchor" else "0"
+        start = _table_offset(group)
+        anchored = op.table and op.head in ANCHOR_HEADS
+        entry = f"({level * op.anchors} + anchor) * {op.table.shape[-1]}" if op.table and anchored else "0"
         first = f"anchor * {5 + op.classes + op.extras}" if op.coupled else "0"
         maps = (*self.chain.maps, self.chain.maps[0])  # a head with no extras has no map for them
         logits = _listed(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trtx.compiler.passes.chains import ConvChain
 from trtx.graph import Graph, Node, dims, ops
 
 # Each as C++, of `x` and `alpha`. All give 0 for 0, so that the channels that pad a tensor stay zeros.
@@ -69,14 +70,8 @@ class Stage:
 
     def weights(self, values: ops.Values) -> tuple[np.ndarray, np.ndarray]:
         """The convolution's weight and bias, with its batch norm folded in."""
-        conv, *rest = (node.op for node in self.nodes)
-        assert isinstance(conv, ops.Conv)
-        weight = values[conv.weight.name]
-        bias = values[conv.bias.name] if conv.bias else np.zeros(self.channels, np.float32)
-        if rest and isinstance(rest[0], ops.Scale):
-            scale, shift = rest[0].coefficients(values)
-            weight, bias = weight * scale[:, None, None, None], bias * scale + shift
-        return weight, bias
+        batch_norm = next((node for node in self.nodes if isinstance(node.op, ops.Scale)), None)
+        return ConvChain(self.nodes[0], batch_norm).folded(values)
 
 
 class Finder:
@@ -132,7 +127,11 @@ class Finder:
         else:
             return None
         x, stride = self.graph.by_name[node.inputs[0]], op.stride[0]
-        if {node.dtype, x.dtype} != {"float16"} or op.stride not in ((1, 1), (2, 2)) or max(kernel) > MAX_KERNEL:
+        if (
+            {node.dtype, x.dtype} != {"float16"}
+            or op.stride not in ((1, 1), (2, 2))
+            or max(kernel) > MAX_KERNEL
+        ):
             return None
         if any(not 0 <= pad < side for pad, side in zip(before, kernel, strict=True)):
             return None

@@ -85,11 +85,15 @@ def lay_out(chain: Chain, tiling: Tiling) -> Layout:
     buffers: dict[str, Buffer] = {}
     placed: list[tuple[int, int, int, int]] = []  # first and last stage, first and last byte
     pitches = {name: _pitches(chain, areas, name, channels[name]) for name in chain.lifetimes}
-    sizes = {name: -(-areas[name].height * row // BANK_BYTES) * BANK_BYTES for name, (row, _, _) in pitches.items()}
+    sizes = {
+        name: -(-areas[name].height * row // BANK_BYTES) * BANK_BYTES for name, (row, _, _) in pitches.items()
+    }
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         born, dies = chain.lifetimes[name]
         offset = 0
-        for start, end in sorted((start, end) for first, last, start, end in placed if first <= dies and born <= last):
+        for start, end in sorted(
+            (start, end) for first, last, start, end in placed if first <= dies and born <= last
+        ):
             if offset + sizes[name] > start:
                 offset = max(offset, end)
         placed.append((born, dies, offset, offset + sizes[name]))
@@ -108,7 +112,11 @@ def _pitches(chain: Chain, areas: dict[str, Area], name: str, channels: int) -> 
     if reader is None:
         return least, group, padding
     wanted = areas[reader.name].width * step * reader.stride // group
-    return next((row for row in rows if (row * reader.stride - wanted) % BANK_BYTES == 0), least), group, padding
+    return (
+        next((row for row in rows if (row * reader.stride - wanted) % BANK_BYTES == 0), least),
+        group,
+        padding,
+    )
 
 
 def slice_counts(chain: Chain) -> Iterator[int]:

@@ -48,6 +48,14 @@ class Kernel:
     module: object
 
 
+def cached_cubin(source: str, architecture: str, compiler: str, make: Callable[[str, str], bytes]) -> bytes:
+    """Returns `make(source, architecture)`, which is kept on disk under the compiler's name and version."""
+    path = files.cache_path("kernels", source, architecture, compiler, COMPILE_OPTIONS, suffix=".cubin")
+    if not path.exists():
+        files.write_bytes(path, make(source, architecture))
+    return path.read_bytes()
+
+
 class Driver(ABC):
     name: str
     gpu: str  # the device's name
@@ -59,11 +67,8 @@ class Driver(ABC):
     def kernel(self, source: str, name: str) -> Kernel:
         """A kernel of this CUDA source, compiled once for each GPU and compiler, and kept on disk."""
         if (source, name) not in self._kernels:
-            key = (source, self.architecture, self.compiler(), COMPILE_OPTIONS)
-            path = files.cache_path("kernels", *key, suffix=".cubin")
-            if not path.exists():
-                files.write_bytes(path, self.compile(source, self.architecture))
-            self._kernels[source, name] = self.load(path.read_bytes(), name)
+            cubin = cached_cubin(source, self.architecture, self.compiler(), self.compile)
+            self._kernels[source, name] = self.load(cubin, name)
         return self._kernels[source, name]
 
     def _released_with(self, owner: Owner, release: Callable[[Any], object], handle: object) -> Owner:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 # The first release of the Linux and Windows drivers that runs each major version of CUDA.
 _FIRST_DRIVERS = {12: 525, 13: 580}
@@ -39,6 +40,27 @@ def driver_major() -> int | None:
     """The driver runs code from any CUDA of this major version, or of an earlier one."""
     found = driver_version()
     return found[0] if found else None
+
+
+class Capacity(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int  # the most that one block can have
+    hertz: float
+    bytes_a_second: float  # of its memory, at best
+
+
+def capacity(device: int) -> Capacity:
+    """Describes a GPU that `device_count` has counted."""
+
+    def attribute(number: int) -> int:
+        library, value = libcuda(), ctypes.c_int()
+        assert library is not None
+        library.cuDeviceGetAttribute(ctypes.byref(value), number, device)
+        return max(value.value, 1)
+
+    # These are the numbers of cuda.h's CUdevice_attribute.
+    count, shared, kilohertz, memory_kilohertz, bus_bits = map(attribute, (16, 97, 13, 36, 37))
+    return Capacity(count, shared, 1e3 * kilohertz, 2e3 * memory_kilohertz * bus_bits / 8)
 
 
 def is_jetson() -> bool:

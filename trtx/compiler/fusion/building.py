@@ -1,0 +1,218 @@
+"""Decides whether an engine gets fused kernels, builds it with and without them, and keeps the quicker."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from trtx.compiler.backend import Backend
+from trtx.compiler.fusion import layer, native, timing, workers
+from trtx.compiler.fusion.chains import Candidates, Group
+from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
+from trtx.compiler.fusion.layer import Fused, Variant
+from trtx.compiler.fusion.partition import Partitions
+from trtx.compiler.fusion.tuning import Timer, Tuner
+from trtx.compiler.model import Model
+from trtx.errors import TrtxError
+from trtx.formats import manifest
+from trtx.formats.manifest import Engine
+from trtx.graph import Graph, dims
+from trtx.nvidia import plugins
+from trtx.nvidia.engines.plan import Plan
+from trtx.nvidia.plugins.fused import FUSED_BLOCK
+
+log = logging.getLogger(__name__)
+
+MIN_GAIN = 1.03  # less is within the noise between two builds, and not worth a plugin
+OTHER_BATCH_TRIALS = 4  # schedules timed for each kernel at the min and max batch
+
+
+def obstacle(model: Model, backend: Backend) -> str | None:
+    """Returns the reason why this build cannot have fused kernels, or None if it can."""
+    settings = model.config.settings
+    if backend.version is None or backend.driver is None or not backend.version.plugins:
+        return "they need TensorRT itself, and the GPU that will run them"
+    if int(backend.driver.architecture[3:]) < 80:
+        return "they need a GPU of compute capability 8.0 or later"
+    if backend.precision(model) == "fp32":
+        return "they compute in FP16"
+    if settings.decode == "layers" or settings.layout == "tensorrtx":
+        return "they are plugins, which `decode: layers` and `layout: tensorrtx` do without"
+    if settings.tuning.fuse == "auto" and (settings.opt_level == 0 or backend.driver.name != "cuda-bindings"):
+        return "choosing them takes timing, at optimisation level 1 or above and with cuda-bindings"
+    return None
+
+
+def build(model: Model, graph: Graph, backend: Backend, make_engine: Callable[[Graph], Engine]) -> Engine:
+    """Builds an optimised graph, with fused kernels where they are wanted, possible and quicker."""
+    fusion = _Fusion.of(model, graph, backend)
+    if fusion is None:
+        return make_engine(graph)
+    choice = fusion.cache.exact()
+    if choice is None and model.config.settings.tuning.fuse == "auto":
+        choice, engine = fusion.tuned(make_engine)
+    else:
+        choice = choice or fusion.estimated()
+        engine = make_engine(fusion.applied(choice))
+    fusion.cache.store(choice)
+    record = fusion.record(choice)
+    log.info("%s", record)
+    return replace(engine, manifest=engine.manifest.model_copy(update={"fusion": record}))
+
+
+def as_last_built(model: Model, graph: Graph, backend: Backend) -> Graph:
+    """Returns an optimised graph with the kernels that its last build on this machine had. It times nothing."""
+    fusion = _Fusion.of(model, graph, backend)
+    if fusion is None:
+        return graph
+    choice = fusion.cache.exact() or fusion.cache.last()
+    if choice is None and model.config.settings.tuning.fuse == "always":
+        choice = fusion.estimated()
+    return fusion.applied(choice or Choice())
+
+
+class _Fusion:
+    def __init__(self, model: Model, graph: Graph, backend: Backend, candidates: Candidates) -> None:
+        assert backend.driver is not None
+        self._model, self._graph, self._candidates, self._driver = model, graph, candidates, backend.driver
+        self._gpu = timing.describe_gpu(backend.driver, backend.device)
+        settings = model.config.settings
+        build = (model.profiles, settings.opt_level, settings.tuning, settings.workspace)
+        self.cache = ChoiceCache(graph, (backend.target, backend.driver.compiler()), build)
+
+    @staticmethod
+    def of(model: Model, graph: Graph, backend: Backend) -> _Fusion | None:
+        config = model.config
+        if config.settings.tuning.fuse == "off":
+            return None
+        if reason := obstacle(model, backend):
+            if config.settings.tuning.fuse == "always":
+                raise TrtxError(
+                    f"this build cannot have fused kernels: {reason}",
+                    "leave out tuning.fuse",
+                    place=config.place("tuning"),
+                )
+            log.debug("no fused kernels: %s", reason)
+            return None
+        candidates = Candidates(graph)
+        if not candidates.stages:
+            return None
+        assert backend.driver is not None
+        try:
+            with backend.driver.current():
+                plugins.register(FUSED_BLOCK, backend.driver.architecture, config.settings.plugin)
+            return _Fusion(model, graph, backend, candidates)
+        except TrtxError as error:
+            if config.settings.tuning.fuse == "always":
+                raise
+            log.warning("the engine will have no fused kernels, and so be slower: %s", error)
+            return None
+
+    def applied(self, choice: Choice) -> Graph:
+        groups = [kernel.group(self._candidates) for kernel in choice.kernels]
+        with workers.started(self._gpu) as pool:
+            cubins = [
+                {batch: pool.cubin(group, schedule) for batch, schedule in kernel.schedules.items()}
+                for group, kernel in zip(groups, choice.kernels, strict=True)
+            ]
+            fused = [
+                Fused(
+                    group, {n: Variant(kernel.schedules[n], cubin.result()) for n, cubin in compiled.items()}
+                )
+                for group, kernel, compiled in zip(groups, choice.kernels, cubins, strict=True)
+            ]
+        return layer.fuse(self._graph, fused)
+
+    def estimated(self) -> Choice:
+        """Fuses all that can be, with the cost model's tiles."""
+        with workers.started(self._gpu) as pool:
+            tuners = self._tuners(pool, None)
+            return _choice(next(iter(tuners.values())).search(Partitions(self._candidates)), tuners, None)
+
+    def tuned(self, make_engine: Callable[[Graph], Engine]) -> tuple[Choice, Engine]:
+        driver, shapes = self._driver, self._opt_shapes()
+        with workers.started(self._gpu) as pool, driver.current():
+            tuners = self._tuners(pool, timing.KernelTimer(driver).microseconds)
+            tuner, everything = next(iter(tuners.values())), Partitions(self._candidates)
+            tuner.prepare(everything)
+            log.info("building with TensorRT's own kernels, to compare fused ones with")
+            unfused = make_engine(self._graph)
+            baseline = Plan(unfused, driver)
+            (milliseconds,) = timing.engine_milliseconds([baseline], shapes[0])
+            times = native.measure(self._candidates, baseline, shapes[0], milliseconds)
+            log.info("timing fused kernels; the result is cached, and `--set tuning.fuse=off` skips this")
+            started = time.monotonic()
+            mixed = tuner.search(Partitions(self._candidates, times))
+            options = [mixed] if mixed else []
+            # Where TensorRT's layers meet ours it may add copies, which neither's times show.
+            whole = everything.best(tuner.microseconds)
+            saved, saved_by_whole = (_saved(groups, tuner, times) for groups in (mixed, whole))
+            if whole != mixed and saved_by_whole > max(saved - 100 * milliseconds, 0):
+                options.append(tuner.search(everything))
+            choices = [_choice(groups, tuners, times) for groups in options]
+            log.debug("timed the kernels in %.1f s", time.monotonic() - started)
+            engines = [make_engine(self.applied(choice)) for choice in choices]
+            plans = [baseline, *(Plan(engine, driver) for engine in engines)]
+            rows = [timing.engine_milliseconds(plans, each) for each in shapes]
+        gains = [min(row[0] / row[index] for row in rows) for index in range(len(plans))]
+        best = gains.index(max(gains)) if max(gains) >= MIN_GAIN else 0
+        measured = {"milliseconds": rows[0][best], "unfused_milliseconds": rows[0][0]}
+        return [Choice(), *choices][best].model_copy(update=measured), [unfused, *engines][best]
+
+    def record(self, choice: Choice) -> manifest.FusionInfo:
+        kernels = []
+        for kernel in choice.kernels:
+            group = kernel.group(self._candidates)
+            kernels.append(
+                manifest.FusedKernelInfo(
+                    name=layer.name_of(group),
+                    blocks=group.blocks,
+                    layers=len(group.nodes),
+                    microseconds=kernel.microseconds,
+                    unfused_microseconds=kernel.unfused_microseconds,
+                )
+            )
+        return manifest.FusionInfo(kernels=tuple(kernels), **choice.model_dump(exclude={"kernels"}))
+
+    def _opt_shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        return [{name: shapes.opt for name, shapes in profile.items()} for profile in self._model.ranges]
+
+    def _tuners(self, pool: workers.Workers, timer: Timer | None) -> dict[int, Tuner]:
+        """Makes a tuner for each batch that the profiles name, at its profile's opt size. The opt batch is first."""
+        batch = self._graph.inputs[0].shape[0]
+        tuners: dict[int, Tuner] = {}
+        for which in (1, 0, 2):
+            for profile in self._model.profiles:
+                (count,) = dims.evaluate((batch,), profile[which])
+                symbols = profile[1] | {name: count for names, _ in dims.terms(batch) for name in names}
+                tuners.setdefault(count, Tuner(symbols, pool, timer))
+        return tuners
+
+
+def _unfused_microseconds(group: Group, times: Mapping[str, float]) -> float:
+    return sum(times.get(node.name, 0.0) for node in group.nodes)
+
+
+def _saved(groups: Sequence[Group], tuner: Tuner, times: Mapping[str, float]) -> float:
+    return sum(_unfused_microseconds(group, times) - tuner.microseconds(group) for group in groups)
+
+
+def _choice(
+    groups: Sequence[Group], tuners: Mapping[int, Tuner], times: Mapping[str, float] | None
+) -> Choice:
+    first, *others = tuners.values()
+    for tuner in others:
+        tuner.measure(groups, OTHER_BATCH_TRIALS)
+    kernels = (
+        KernelChoice(
+            stages=group.names,
+            decodes=group.decode is not None,
+            schedules={batch: found for batch, tuner in tuners.items() if (found := tuner.schedule(group))},
+            microseconds=None if times is None else first.microseconds(group),
+            unfused_microseconds=None if times is None else _unfused_microseconds(group, times),
+        )
+        for group in groups
+    )
+    return Choice(kernels=tuple(kernels))
