@@ -184,6 +184,31 @@ class LayerInfo(Record):
     origin: tuple[str, ...]  # a YAML line, then the lines that called it
 
 
+class FusedKernelInfo(Record):
+    name: str  # of its layer
+    blocks: tuple[str, ...]
+    layers: int  # how many of the graph's nodes it computes
+    microseconds: float | None = None
+    unfused_microseconds: float | None = None  # TensorRT's for the same nodes, by its profile
+
+
+class FusionInfo(Record):
+    """The fused kernels that a build kept. Times are at the first profile's opt shapes, if it took any."""
+
+    kernels: tuple[FusedKernelInfo, ...] = ()
+    milliseconds: float | None = None
+    unfused_milliseconds: float | None = None
+
+    def __str__(self) -> str:
+        if not self.kernels:
+            return "no fused kernels: TensorRT's own are as quick here"
+        layers = sum(kernel.layers for kernel in self.kernels)
+        text = f"{layers} layers run as {len(self.kernels)} fused kernel{'s' * (len(self.kernels) > 1)}"
+        if self.milliseconds and self.unfused_milliseconds:
+            text += f": {self.milliseconds:.3f} ms, against {self.unfused_milliseconds:.3f} ms without them"
+        return text
+
+
 class Manifest(Record):
     format: Literal[1] = 1
     model: str
@@ -203,6 +228,7 @@ class Manifest(Record):
     preprocess: Preprocess = Preprocess()
     postprocess: Postprocess = Postprocess()
     layers: tuple[LayerInfo, ...] = ()
+    fusion: FusionInfo | None = None  # None if the build did not try any
 
     @model_validator(mode="after")
     def _whole(self) -> Manifest:

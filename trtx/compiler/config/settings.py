@@ -61,11 +61,15 @@ def _within_reach(workspace: ByteSize) -> ByteSize:
     return workspace
 
 
+def _switch(value: Any) -> str:
+    word = str(value).strip().lower()
+    return "off" if word in ("false", "no") else "auto" if word in ("on", "true", "yes") else word
+
+
 def all_or_none(value: Any) -> Any:
-    switch = str(value).lower()
-    if switch in ("off", "false", "no"):
+    if _switch(value) == "off":
         return dict.fromkeys(Tuning.model_fields, False) | {"aux_streams": None}
-    return {} if switch in ("on", "true", "yes") else value
+    return {} if _switch(value) == "auto" else value
 
 
 OnnxHead = Literal["yolov5", "yolov8", "yolox", "yolox-decoded", "rtdetr", "rtdetr-topk", "corners"]
@@ -87,6 +91,7 @@ class Tuning(Record):
     half_input: bool = True
     channels_last: bool = True
     pin_fp16: bool = True
+    fuse: Annotated[Literal["auto", "always", "off"], BeforeValidator(_switch)] = "auto"
     aux_streams: Annotated[int, Field(ge=0, le=16)] | None = None
 
 

@@ -63,7 +63,7 @@ def build(model: Model, graph: Graph, backend: Backend, make_engine: Callable[[G
 
 
 def as_last_built(model: Model, graph: Graph, backend: Backend) -> Graph:
-    """Returns an optimised graph with the kernels that its last build on this machine had. It times nothing."""
+    """Gives an optimised graph the kernels that its last build on this machine had. It times nothing."""
     fusion = _Fusion.of(model, graph, backend)
     if fusion is None:
         return graph
@@ -180,7 +180,7 @@ class _Fusion:
         return [{name: shapes.opt for name, shapes in profile.items()} for profile in self._model.ranges]
 
     def _tuners(self, pool: workers.Workers, timer: Timer | None) -> dict[int, Tuner]:
-        """Makes a tuner for each batch that the profiles name, at its profile's opt size. The opt batch is first."""
+        """Makes a tuner for each batch that a profile names, at its opt size. The opt batch comes first."""
         batch = self._graph.inputs[0].shape[0]
         tuners: dict[int, Tuner] = {}
         for which in (1, 0, 2):

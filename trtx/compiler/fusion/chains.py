@@ -67,7 +67,7 @@ class Chain:
 
     @cached_property
     def lifetimes(self) -> dict[str, tuple[int, int]]:
-        """For each tensor that is kept in shared memory, the stage that writes it and the last that reads it."""
+        """For each tensor in shared memory, the stage that writes it and the last that reads it."""
         born = {load.name: 0 for load in self.loads} | {stage.name: i for i, stage in enumerate(self.stages)}
         dies = {part.tensor: index for index, stage in enumerate(self.stages) for part in stage.reads}
         dies |= dict.fromkeys(self.maps, len(self.stages))

@@ -43,7 +43,7 @@ def by_stage(candidates: Candidates, layers: Sequence[Optimised], milliseconds: 
 
 
 def _owners(candidates: Candidates) -> dict[str, str]:
-    """Maps each node to its stage. A copy belongs to the first stage that reads it, since fusing that saves it."""
+    """Maps each node to its stage. A copy goes to its first reader, since fusing that one saves it."""
     owners = {node.name: stage.name for stage in candidates.stages.values() for node in stage.nodes}
     for node in reversed(candidates.graph.nodes):
         if isinstance(node.op, YoloDecode):

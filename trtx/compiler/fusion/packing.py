@@ -1,7 +1,7 @@
 """A kernel's weights, in the order in which its threads fetch them.
 
-For each convolution, and each warp's 8 * N output channels: their biases in FP32, then their FP16 weights for each
-tap and each 16 input channels, as the tensor cores' second operand has them.
+For each convolution, and each warp's 8 * N output channels: their biases in FP32, then their FP16 weights
+for each tap and each 16 input channels, as the tensor cores' second operand has them.
 """
 
 from __future__ import annotations

@@ -46,7 +46,7 @@ def block_count(tiling: Tiling, size: tuple[int, int]) -> int:
 
 
 def shortlist(group: Group, workload: Workload, gpu: Gpu) -> list[tuple[float, Schedule]]:
-    """Returns the schedules worth timing. Those like an earlier one come later, as the model errs alike on them."""
+    """Returns the schedules worth timing. One like an earlier one waits, as the model errs alike on both."""
     left, chosen = ranked(group, workload, gpu)[:200], []
     likeness: Counter[object] = Counter()
     while left and len(chosen) < _SHORTLIST:

@@ -141,7 +141,8 @@ class _Writer:
         for level in range(self.chain.depth + 1):
             factor = 1 << (self.chain.depth - level)
             corner = f"row * {height * factor}, column * {width * factor}"
-            yield f"const Origin level{level}{{{corner}, ((height - 1) >> {level}) + 1, ((width - 1) >> {level}) + 1}};"
+            size = f"((height - 1) >> {level}) + 1, ((width - 1) >> {level}) + 1"
+            yield f"const Origin level{level}{{{corner}, {size}}};"
 
     def _stages(self) -> Iterator[str]:
         started = 0  # how many stages have begun to fetch their weights
@@ -166,7 +167,7 @@ class _Writer:
             yield from self._stage(stage)
 
     def _reach(self, index: int) -> int:
-        """The end of the stages whose weights are fetched before this one runs: the next too, if registers allow."""
+        """Counts the stages whose weights are fetched before this one runs: the next too, if they fit."""
         tile, following = (*self.tiles[index : index + 2], None)[:2]
         needed = (tile.registers if tile else 48) + (following.prefetched + 8 if following else 0)
         return index + 1 + (needed <= self.block.registers)
@@ -193,12 +194,14 @@ class _Writer:
         sources = _listed(f"Channels<{part.tensor}, {part.start}, {part.channels}>" for part in stage.sources)
         tile = f"WarpTile<{_listed(self.tiles[index] or ())}>"
         arguments = f"call.weights + {self.offsets[index]}, {'slice' if self._is_sliced(stage.name) else 0}"
-        return f"Convolution<{stage.name}_area, {self._window(stage)}, {tile}, {sources}> {stage.name}_conv({arguments});"
+        types = f"{stage.name}_area, {self._window(stage)}, {tile}, {sources}"
+        return f"Convolution<{types}> {stage.name}_conv({arguments});"
 
     def _stage(self, stage: Stage) -> Iterator[str]:
         name, origin = stage.name, self._origin(stage.name)
         if name in self.chain.stored:
-            yield f"const Image<{stage.channels}> {name}_image(call.outputs[{self.chain.stored.index(name)}]);"
+            output = f"call.outputs[{self.chain.stored.index(name)}]"
+            yield f"const Image<{stage.channels}> {name}_image({output});"
         if stage.pool:
             (part,) = stage.sources
             types = f"{name}_area, {self._window(stage)}, {self.layout.channels[name]}, {part.tensor}"
@@ -236,13 +239,15 @@ class _Writer:
         )
         yield from (
             "__syncthreads();",
-            f"for (unsigned i = threadIdx.x / LANES; i < {op.anchors * height * width}; i += THREADS / LANES) {{",
+            f"constexpr unsigned COUNT = {op.anchors * height * width}, ROW = {6 + op.extras};",
+            "for (unsigned i = threadIdx.x / LANES; i < COUNT; i += THREADS / LANES) {",
             f"    const int anchor = i / {height * width}, y = i / {width} % {height}, x = i % {width};",
             "    if (!level0.inside(y, x)) continue;",
-            "    const int candidate = candidates + (anchor * height + level0.top + y) * width + level0.left + x;",
+            "    const int cell = (level0.top + y) * width + level0.left + x;",
+            "    const int candidate = candidates + anchor * height * width + cell;",
             "    const long long index = 1LL * blockIdx.y * call.outputs[0].height + candidate;",
             f"    const float* table = reinterpret_cast<const float*>(call.weights + {start}) + {entry};",
             f"    decode(Head{{}}, table, {op.strides[level]}, level0.top + y, level0.left + x, {logits},",
-            f"           static_cast<float*>(call.outputs[0].data) + index * {6 + op.extras}, {6 + op.extras});",
+            "           static_cast<float*>(call.outputs[0].data) + index * ROW, ROW);",
             "}",
         )

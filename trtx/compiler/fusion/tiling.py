@@ -14,7 +14,7 @@ BANK_BYTES = 128  # shared memory's 32 banks repeat after this
 
 
 class Tiling(NamedTuple):
-    """A thread block's share of a chain: a tile at its coarsest level, and one of `slices` of its channels."""
+    """A block's share of a chain: a tile at its coarsest level, and one of `slices` of its channels."""
 
     height: int
     width: int
@@ -102,7 +102,7 @@ def lay_out(chain: Chain, tiling: Tiling) -> Layout:
 
 
 def _pitches(chain: Chain, areas: dict[str, Area], name: str, channels: int) -> tuple[int, int, int]:
-    """Pads a tile so that its widest convolution reads eight pixels from eight banks, even across a row's end."""
+    """Pads a tile so that its widest convolution reads 8 pixels from 8 banks, even across a row's end."""
     reader = chain.widest_readers.get(name)
     group = 2 if name in chain.strided else 1
     padding = 0 if group * channels // 8 % 2 else 16

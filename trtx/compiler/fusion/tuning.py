@@ -63,7 +63,7 @@ class Tuner:
         self._correction = statistics.median(ratios or [1.0])
 
     def microseconds(self, group: Group) -> float:
-        """Returns a group's best time so far, or else its estimate. It is infinite if no tile fits the GPU."""
+        """Returns a group's best time so far, or else its estimate, which is infinite if no tile fits."""
         if times := self._measured[self._key(group)]:
             return min(times.values())
         shortlist = self._shortlist(group)

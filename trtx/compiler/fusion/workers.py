@@ -1,4 +1,4 @@
-"""Plans and compiles kernels on every core. These are processes, since NVRTC takes a lock for part of its work."""
+"""Plans and compiles kernels on every core: in processes, since NVRTC holds a lock for part of its work."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from trtx.compiler.tensorrt.recipe import TYPES, Member, Output, Recipe, Tensor,
 from trtx.graph import DataType, Graph, Op, Shape, Symbolic, dims, ops, shapes
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia.nvinfer import Version
-from trtx.nvidia.plugins import Format, yolo_layer
+from trtx.nvidia.plugins import BuiltInCall, Format, yolo_layer
 
 _ACTIVATIONS = {
     "relu": ("RELU", {}),
@@ -43,7 +43,11 @@ def lower(
         if isinstance(node.op, ops.Item):
             net.tensors[node.name] = results[node.inputs[0]][node.op.index]
             continue
-        lowered = _lower(node.op, net, *(net.read(name, dtype) for name in node.inputs))
+        if isinstance(node.op, BuiltInCall):  # its layer states each input's type
+            inputs = [net.tensors[name] for name in node.inputs]
+        else:
+            inputs = [net.read(name, dtype) for name in node.inputs]
+        lowered = _lower(node.op, net, *inputs)
         results[node.name] = lowered if isinstance(lowered, tuple) else (lowered,)
         result = net.tensors[node.name] = results[node.name][0]
         if result.step.node is node:

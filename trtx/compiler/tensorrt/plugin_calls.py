@@ -22,7 +22,8 @@ def _built_in_call(op: BuiltInCall, net: Recipe, *inputs: Tensor) -> tuple[Tenso
         needed = net.version.strongly_typed and {source, target} == {"float16", "float32"}
         return net.add_untyped("cast", x, TYPES[target]) if needed else x
 
-    given = [cast(x, node.float_type, stated[index]) for index, x in enumerate(inputs)]
+    sources = (net.graph.by_name[name].float_type for name in node.inputs)
+    given = list(map(cast, inputs, sources, stated))
     step = net.add_untyped("plugin", given, use).step
     return tuple(
         cast(Tensor(step, index), dtype, node.float_type) for index, dtype in enumerate(stated[len(inputs) :])

@@ -40,7 +40,9 @@ class Nvrtc:
 
     def compile(self, source: str, architecture: str) -> bytes:
         """Returns a cubin. It needs no GPU."""
-        options = [option.encode() for option in (f"--gpu-architecture={architecture}", *COMPILE_OPTIONS)]
+        # Unlike nvcc, NVRTC takes a generic lambda inside a kernel for host code unless it is told.
+        own = (f"--gpu-architecture={architecture}", "--device-as-default-execution-space")
+        options = [option.encode() for option in (*own, *COMPILE_OPTIONS)]
         program, array = ctypes.c_void_p(), (ctypes.c_char_p * len(options))(*options)
         self._call("CreateProgram", ctypes.byref(program), source.encode(), b"trtx.cu", 0, None, None)
         try:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trtx.nvidia.plugins.definition import Definition
+from trtx.nvidia.plugins.fused import FUSED_BLOCK
 from trtx.nvidia.plugins.yolo_layer import DARKNET_LAYER, YOLO_LAYER
 
 
@@ -20,7 +21,11 @@ class BuiltIn:
 
 
 # `trtx plugin build` writes the first when it is given no name.
-BUILT_IN = (BuiltIn(YOLO_LAYER, "--decode layers"), BuiltIn(DARKNET_LAYER, "--decode layers"))
+BUILT_IN = (
+    BuiltIn(YOLO_LAYER, "--decode layers"),
+    BuiltIn(DARKNET_LAYER, "--decode layers"),
+    BuiltIn(FUSED_BLOCK, "--set tuning.fuse=off"),
+)
 
 
 def find_built_in(name: str) -> Definition | None:
