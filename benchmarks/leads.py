@@ -15,6 +15,7 @@ from benchmarks import harness
 INT8 = ["precision=int8", "calibration={folder}/calibration"]
 VARIANTS = {
     "trtx": [],
+    "no-fuse": ["tuning.fuse=off"],
     "untuned": ["tuning=off", "tuning.pin_fp16=on"],
     "no-merge": ["tuning.merge_siblings=off"],
     "split": ["tuning.split_slices=on"],

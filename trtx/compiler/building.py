@@ -7,11 +7,13 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trtx.compiler import config, describing, model, summary
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
+from trtx.compiler.fusion import building as fusion
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import optimise
 from trtx.compiler.passes import tensorrtx
@@ -60,7 +62,8 @@ def build_model(bound: Model, backend: Backend) -> Engine:
     if bound.config.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:
-        engine = make_engine(bound, optimise(bound, backend), backend)
+        make = partial(make_engine, bound, backend=backend)
+        engine = fusion.build(bound, optimise(bound, backend), backend, make)
     log.info("built in %.1f s", time.monotonic() - started)
     return engine
 

@@ -75,6 +75,8 @@ def engine_heading(report: EngineReport) -> list[str]:
         built += f", with {nvinfer.Version(target.rtx, target.version)}"
     lines = [f"Built in {manifest.precision.upper()} for {built}; {report.plan_bytes:,} bytes"]
     lines += [f"Plugin: {used.name} version {used.version} ({used.kind})" for used in manifest.plugins]
+    if manifest.fusion is not None:
+        lines.append(f"Fusion: {manifest.fusion}")
     if target is not None and report.optimised is not None:
         layers = report.optimised
         lines.append(
@@ -108,6 +110,17 @@ def engine_text(report: EngineReport) -> Iterator[str]:
         ]
         + [[tensor.name, "output", show(tensor.shape), tensor.dtype, ""] for tensor in manifest.outputs],
     )
+    if manifest.fusion and manifest.fusion.kernels:
+        yield "Fused kernels, as timed by the build\n" + _table(
+            ["kernel", "blocks", ">layers", ">us", ">us unfused"],
+            (
+                [
+                    *(kernel.name, " ".join(kernel.blocks), str(kernel.layers)),
+                    *(f"{us:.1f}" if us else "" for us in (kernel.microseconds, kernel.unfused_microseconds)),
+                ]
+                for kernel in manifest.fusion.kernels
+            ),
+        )
     became: dict[str, list[str]] = {}
     for number, optimised in enumerate(report.optimised or () if manifest.tensorrt else (), 1):
         for name in optimised.fuses:

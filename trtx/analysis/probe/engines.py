@@ -17,6 +17,8 @@ from trtx.analysis.probe.baseline import Baseline, Row, is_computed
 from trtx.analysis.probe.report import Comparison
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
+from trtx.compiler.fusion.building import as_last_built
+from trtx.compiler.fusion.layer import producer
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import Options, optimise, run_passes
 from trtx.compiler.passes import without_rounding
@@ -85,7 +87,7 @@ class EngineProbe:
     tolerance: float
 
     def __post_init__(self) -> None:
-        self.optimised = optimise(self.model, self.backend)
+        self.optimised = as_last_built(self.model, optimise(self.model, self.backend), self.backend)
         self.values: dict[str, np.ndarray] = {}  # by node
         self.notes: list[str] = []
 
@@ -99,6 +101,7 @@ class EngineProbe:
         rows.sort(key=self.baseline.order)
         if wrong := next((row for row in rows if row.failed), None):
             rows = sorted(rows + self._inside(wrong), key=self.baseline.order)
+            self._note_fused_kernel(next(row for row in rows if row.failed))
         return Comparison("engine", "the engine against the reference", rows)
 
     def untapped(self) -> Comparison:
@@ -107,6 +110,13 @@ class EngineProbe:
         rows = [self._row(name, graph.by_name[node], values[name]) for name, node in graph.outputs.items()]
         rows.sort(key=self.baseline.order)
         return Comparison("untapped", "the engine with no taps against the reference", rows)
+
+    def _note_fused_kernel(self, wrong: Row) -> None:
+        if kernel := producer(self.optimised, wrong.node.name):
+            self.notes.append(
+                f"{wrong.layer} comes from the fused kernel of {', '.join(kernel.group.blocks)}: "
+                "--set tuning.fuse=off builds without it"
+            )
 
     def _inside(self, wrong: Row) -> list[Row]:
         fuses = self.backend.version is not None and self.backend.precision(self.model) != "fp32"

@@ -98,6 +98,14 @@ def fuse(graph: Graph, kernels: Iterable[Fused]) -> Graph:
     return replace(graph, nodes=_in_order(nodes))
 
 
+def producer(graph: Graph, name: str) -> Fused | None:
+    """Returns the kernel that gives a node's result, or the tensor that the node takes a slice of."""
+    node = graph.by_name[name]
+    while isinstance(node.op, ops.Item | ops.Slice | ops.Shuffle):
+        node = graph.by_name[node.inputs[0]]
+    return node.op if isinstance(node.op, Fused) else None
+
+
 def _in_order(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     """Puts each node after its inputs, and otherwise keeps the order."""
     placed: dict[str, Node] = {}
