@@ -109,7 +109,7 @@ def producer(graph: Graph, name: str) -> Fused | None:
 def _in_order(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     """Puts each node after its inputs, and otherwise keeps the order."""
     placed: dict[str, Node] = {}
-    waiting = list(reversed(nodes))
+    waiting = list(nodes)[::-1]
     while waiting:
         node = nodes[waiting[-1]]
         if missing := [name for name in node.inputs if name not in placed]:

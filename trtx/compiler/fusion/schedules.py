@@ -47,7 +47,8 @@ def block_count(tiling: Tiling, size: tuple[int, int]) -> int:
 
 def shortlist(group: Group, workload: Workload, gpu: Gpu) -> list[tuple[float, Schedule]]:
     """Returns the schedules worth timing. One like an earlier one waits, as the model errs alike on both."""
-    left, chosen = ranked(group, workload, gpu)[:200], []
+    left = ranked(group, workload, gpu)[:200]
+    chosen: list[tuple[float, Schedule]] = []
     likeness: Counter[object] = Counter()
     while left and len(chosen) < _SHORTLIST:
         best = min(left, key=lambda s: s[0] * 1.06 ** (likeness[s[1].block] + likeness[s[1].tilings]))

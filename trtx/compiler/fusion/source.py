@@ -210,9 +210,9 @@ class _Writer:
         else:
             yield f"{name}_conv.run([&](int y, int x, int channel, auto sums) {{"
             yield f"    auto result = sums.map({_function(stage.activation, halved=True)});"
-        if part := stage.residual:
-            first = self._first_channel(stage, part)
-            yield f"    result = result + {part.tensor}::at<decltype(result)>(y, x, channel + {first});"
+        if added := stage.residual:
+            first = self._first_channel(stage, added)
+            yield f"    result = result + {added.tensor}::at<decltype(result)>(y, x, channel + {first});"
         if stage.last_activation:
             yield f"    result = result.map({_function(stage.last_activation)});"
         if name in self.layout.buffers:

@@ -98,9 +98,9 @@ class Finder:
         match node.op:
             case ops.Concat(axis=1):
                 parts = tuple(part for x in inputs for part in self.parts(x.name))
-            case ops.Slice(start=(0, start, 0, 0), size=(_, int(count), _, _)) if node.op == ops.Slice.along(
-                inputs[0].shape, 1, start, count
-            ):
+            case ops.Slice(start=(0, int(start), 0, 0), size=(_, int(count), _, _)):
+                if node.op != ops.Slice.along(inputs[0].shape, 1, start, count):
+                    return whole
                 parts = tuple(_sliced(self.parts(inputs[0].name), start, count))
             case ops.Resize(mode="nearest") if node.shape[2:] == tuple(2 * n for n in inputs[0].shape[2:]):
                 parts = self.parts(inputs[0].name)
