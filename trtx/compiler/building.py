@@ -25,6 +25,7 @@ from trtx.formats import files, manifest
 from trtx.formats.manifest import Engine
 from trtx.graph import DataType, Graph, Node, ops
 from trtx.nvidia import plugins
+from trtx.nvidia.plugins.fused import FUSED_BLOCK
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,10 @@ def build_model(bound: Model, backend: Backend) -> Engine:
     if bound.config.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:
-        make = partial(make_engine, bound, backend=backend)
-        engine = fusion.build(bound, optimise(bound, backend), backend, make)
+        graph, make = optimise(bound, backend), partial(make_engine, bound, backend=backend)
+        tuned = bound.config.settings.tuning.fuse == "auto" and not fusion.obstacle(bound, backend)
+        with _suspecting([FUSED_BLOCK.name]) if tuned else nullcontext():
+            engine = fusion.build(bound, graph, backend, make)
     log.info("built in %.1f s", time.monotonic() - started)
     return engine
 

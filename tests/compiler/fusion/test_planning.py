@@ -67,7 +67,7 @@ def test_only_depthwise_convolutions_and_attention_are_left_of_yolo11():
 @pytest.mark.parametrize("version", [TRT8, TRT11])
 def test_a_fused_graph_is_lowered_to_plugins_with_no_casts(detector, version):
     recipe = lower(all_fused(graphs.optimised(detector)), version)
-    assert {step.method for step in recipe.steps} <= {"input", "plugin"}
+    assert {step.method for step in recipe.steps} == {"input", "plugin"}
     assert [definition.name for definition in recipe.plugins] == ["FusedBlock_TRT"]
 
 
@@ -105,14 +105,15 @@ def tuner(timer):
 
 def test_timings_overrule_the_cost_model_and_tensorrt_keeps_what_it_does_quicker(tmp_path):
     graph = graphs.optimised(model.bound(config.load(models.write(tmp_path, "net", NETDEF))))
-    candidates, fine = Candidates(graph), graph["fine"].name
+    candidates, stem = Candidates(graph), graph["stem"].name
 
     def timer(group, variant, symbols, estimate):
-        return (100 if fine in group.names else 2) / (2 if variant.schedule.block.warps == 8 else 1)
+        return estimate * (1 if variant.schedule.block.warps == 8 else 2)
 
     searching = tuner(timer)
-    chosen = searching.search(Partitions(candidates, dict.fromkeys([*candidates.stages, "decoding"], 10.0)))
-    assert {name for group in chosen for name in group.names} == candidates.stages.keys() - {fine}
+    times = dict.fromkeys([*candidates.stages, "decoding"], 10.0) | {stem: 0.01}
+    chosen = searching.search(Partitions(candidates, times))
+    assert {name for group in chosen for name in group.names} == candidates.stages.keys() - {stem}
     assert all(searching.schedule(group).block.warps == 8 for group in chosen)
 
 

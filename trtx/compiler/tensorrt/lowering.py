@@ -52,7 +52,8 @@ def lower(
         result = net.tensors[node.name] = results[node.name][0]
         if result.step.node is node:
             result.step.name = node.name
-    taken = {net.tensors[name] for node in graph.nodes for name in node.inputs}
+    readers = (node for node in graph.nodes if not isinstance(node.op, ops.Item))
+    taken = {net.tensors[name] for node in readers for name in node.inputs}
     for name, source in graph.outputs.items():
         node = net.node = graph.by_name[source]
         dtype = node.data_type if name in taps or node.type != "float" else "float32"
