@@ -14,6 +14,7 @@ from trtx.formats import files
 from trtx.formats.manifest import Engine, read_engine
 from trtx.runtime.predictor import load
 from trtx.serve import streaming
+from trtx.serve.decoders import Decoder
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def evaluate(
     max_objects: int = 300,
     device: int = 0,
     driver: str | None = None,
+    decoder: Decoder = "auto",
 ) -> Score:
     """Scores an engine. An image that is missing or broken is logged, and left out."""
     engine = engine if isinstance(engine, Engine) else read_engine(Path(engine))
@@ -43,7 +45,8 @@ def evaluate(
     settings = engine.manifest.postprocess.changed(conf=conf, iou=iou, max_objects=max_objects, top=5)
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
     scored = 0
-    with closing(streaming.predict(load(engine, device=device, driver=driver), paths)) as outcomes:
+    predictor = load(engine, device=device, driver=driver)
+    with closing(streaming.predict(predictor, paths, decoder=decoder)) as outcomes:
         for outcome in outcomes:
             if outcome.error:
                 with tqdm.external_write_mode():

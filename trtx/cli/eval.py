@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from trtx.analysis.evaluation import evaluate
+from trtx.serve.decoders import DECODERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--iou", metavar="X", type=float, help="the IoU above which NMS drops a box (default 0.65)")
     add("--max-objects", metavar="N", type=int, help="in one image (default 300)")
     add("--device", metavar="N", type=int)
+    add("--decoder", choices=DECODERS, help="where images are decoded; by default, where it is fastest")
     add("--driver", metavar="cuda-bindings|pycuda")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = ("conf", "iou", "max_objects", "device", "driver")
+    names = ("conf", "iou", "max_objects", "device", "decoder", "driver")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     score = evaluate(arguments.engine, arguments.images, arguments.annotations, **options)
     counts = {"images": score.images, "skipped": score.skipped}

@@ -21,7 +21,7 @@ from trtx.errors import TrtxError
 from trtx.formats import finding, tensorfile
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, results_of_tensors
-from trtx.serve import sources
+from trtx.serve import nvjpeg, sources
 from trtx.serve.decoders import Decoder, Decoding
 from trtx.tasks.image.frames import Moment, frame_channels, read_image
 from trtx.tasks.results import Result
@@ -84,6 +84,12 @@ class _Run:
         )
 
     def stills(self, group: Sequence[Any]) -> Iterator[Outcome[Any]]:
+        if frame_channels(self.predictor.manifest) == 3 and nvjpeg.is_chosen(group, self.decoding):
+            with closing(self._start_on_gpu(group)) as waits, progress(len(group), "images") as bar:
+                for wait in waits:
+                    yield wait()
+                    bar.update()
+            return
         if len(group) == 1:
             yield _finish(group[0], partial(self._start, None, group[0]))
             return
@@ -93,6 +99,27 @@ class _Run:
             for source, future in zip(group, started, strict=True):
                 yield _finish(source, future.result)
                 bar.update()
+
+    def _start_on_gpu(self, group: Sequence[Any]) -> Generator[Callable[[], Outcome[Any]], None, None]:
+        """Commits frames as the GPU decodes them, and yields what waits for each source's outcome."""
+        pending: deque[Callable[[], Outcome[Any]]] = deque()
+        remaining, step, ahead = iter(group), self.predictor.manifest.max_batch, self.ahead
+        with ExitStack() as stack:
+            batches = stack.enter_context(nvjpeg.decoded(group, self.decoding))
+            queue, pool = self.queue(), ThreadPoolExecutor(_DECODERS, "trtx-decode")
+            stack.callback(pool.shutdown, cancel_futures=True)
+            for frames in (batch[n : n + step] for batch in batches for n in range(0, len(batch), step)):
+                futures = iter(queue.commits([frame for frame in frames if frame is not None]))
+                for frame, source in zip(frames, remaining, strict=False):
+                    if frame is None:
+                        started = pool.submit(self._start, queue, source)
+                        pending.append(partial(_finish, source, started.result))
+                    else:
+                        kept = frame if isinstance(frame, np.ndarray) else None
+                        pending.append(partial(_outcome, source, next(futures), frame.shape[:2], kept))
+                while len(pending) > ahead:
+                    yield pending.popleft()
+            yield from pending
 
     def video(self, source: Any) -> Iterator[Outcome[Any]]:
         from trtx.serve.video import Video  # FFmpeg takes a while to load
@@ -160,6 +187,15 @@ def _read_inputs(source: Path | sources.Named, names: list[str]) -> dict[str, np
 def _finish(source: S, start: Callable[[], Callable[[], Outcome[S]]]) -> Outcome[S]:
     try:
         return start()()
+    except TrtxError as error:
+        return failed(source, error)
+
+
+def _outcome(
+    source: S, future: Future[Result], size: tuple[int, ...], frame: np.ndarray | None
+) -> Outcome[S]:
+    try:
+        return Outcome(source, [future.result()], size, frame)
     except TrtxError as error:
         return failed(source, error)
 

@@ -1,13 +1,14 @@
 """Decodes a JPEG to OpenCV's pixels, and notices the damage that OpenCV would decode as noise."""
 
 import re
-import struct
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image
+from PIL import Image
+
+from trtx.formats import exif
 
 # libjpeg's complaints that mean lost pixels. Its others are of quirks, which many sound cameras have.
 _DAMAGE = re.compile("premature end|bad Huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
@@ -32,7 +33,7 @@ def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | No
         if _DAMAGE.search(str(complaint)) or ("extraneous" in str(complaint) and _has_hole(data, scan_start)):
             return None
     else:
-        if header.mode != "CMYK" and (orientation := _orientation(header)) is not None:
+        if header.mode != "CMYK" and (orientation := exif.orientation(header)) is not None:
             return _UPRIGHT[orientation](frame) if orientation in _UPRIGHT else frame
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
 
@@ -40,13 +41,3 @@ def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | No
 def _has_hole(data: bytes, scan_start: int) -> bool:
     """Tells bytes that are left over after a hole from the padding that webcams put at the end."""
     return _HOLE in data[scan_start : data.find(_END_OF_IMAGE, scan_start)].rstrip(b"\0\xff")
-
-
-def _orientation(header: Image.Image) -> object:
-    """Reads EXIF alone, as browsers do, where `getexif` would also obey XMP. Broken EXIF gives None."""
-    exif = Image.Exif()
-    try:
-        exif.load(header.info.get("exif", b""))
-        return exif.get(ExifTags.Base.Orientation, 1)
-    except (OSError, SyntaxError, ValueError, struct.error):
-        return None

@@ -1,0 +1,54 @@
+"""JPEG files of each kind that the GPU's decoder must take, or leave to the CPU."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+
+def encoded(mode="RGB", size=(203, 301), orientation=None, kind="JPEG", **options):
+    """A smooth picture with no symmetry, which every way of upsampling chroma decodes alike."""
+    coarse = np.random.default_rng(0).integers(0, 256, (7, 9, 3), np.uint8)
+    picture = Image.fromarray(cv2.resize(coarse, size[::-1], interpolation=cv2.INTER_CUBIC)).convert(mode)
+    if orientation is not None:
+        options["exif"] = Image.Exif()
+        options["exif"][ExifTags.Base.Orientation] = orientation
+    picture.save(file := io.BytesIO(), kind, quality=95, **options)
+    return file.getvalue()
+
+
+def sound():
+    return {
+        "444": encoded(subsampling=0),
+        "422": encoded(subsampling=1),
+        "420": encoded(subsampling=2),
+        "grey": encoded("L"),
+        "progressive": encoded(progressive=True),
+        "trailer": encoded() + b"a phone's video follows the picture",
+        **{f"orientation{number}": encoded(orientation=number) for number in range(1, 9)},
+    }
+
+
+def for_the_cpu():
+    return {"cmyk": encoded("CMYK"), "png": encoded(kind="PNG"), "orientation0": encoded(orientation=0)}
+
+
+def broken():
+    whole, progressive = encoded(), encoded(progressive=True)
+    middle = len(whole) // 2
+    return {
+        "cut": whole[:middle],
+        "cut_progressive": progressive[: len(progressive) // 2],
+        "piece_missing": whole[:middle] + whole[middle + 2000 :],
+        "overwritten": whole[:middle] + np.random.default_rng(0).bytes(2000) + whole[middle + 2000 :],
+        "hole": whole[:middle] + bytes(4096) + whole[middle + 4096 :],
+        "empty": b"",
+        "text": b"404 Not Found",
+    }
+
+
+def write(folder, contents):
+    for name, data in contents.items():
+        (folder / f"{name}.jpg").write_bytes(data)
+    return [folder / f"{name}.jpg" for name in contents]

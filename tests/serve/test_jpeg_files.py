@@ -1,0 +1,55 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from tests.serve import jpegs
+from trtx.errors import TrtxError
+from trtx.serve import jpeg_files
+from trtx.tasks.image.frames import read_image
+
+
+@pytest.fixture(scope="module")
+def reader():
+    with closing(jpeg_files.Reader()) as reader:
+        yield reader
+
+
+def headers(reader, paths):
+    reader.request([str(path) for path in paths])
+    return reader.receive()
+
+
+def test_sound_files_are_shared_with_their_size_and_orientation(reader, tmp_path):
+    paths = jpegs.write(tmp_path, jpegs.sound())
+    for path, (start, end, height, width, orientation) in zip(paths, headers(reader, paths), strict=True):
+        assert reader.shared[start:end].tobytes() == path.read_bytes()
+        assert (height, width) == (203, 301)
+        assert orientation == (int(path.stem[-1]) if path.stem.startswith("orientation") else 1)
+
+
+def test_what_the_cpu_names_as_broken_never_reaches_the_gpu(reader, tmp_path):
+    paths = [*jpegs.write(tmp_path, jpegs.broken()), tmp_path / "missing.jpg", tmp_path]
+    assert headers(reader, paths) == [None] * len(paths)
+    for path in paths:
+        with pytest.raises(TrtxError):
+            read_image(path)
+
+
+def test_other_kinds_and_pipes_are_left_to_the_cpu(reader, tmp_path):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    assert headers(reader, [*jpegs.write(tmp_path, jpegs.for_the_cpu()), tmp_path / "pipe.jpg"]) == [None] * 4
+
+
+def test_a_file_that_does_not_fit_is_left_to_the_cpu(tmp_path):
+    large, small = jpegs.write(tmp_path, {"large": jpegs.encoded(), "small": jpegs.encoded(size=(8, 8))})
+    room = memoryview(bytearray(large.stat().st_size + 2000))
+    found = jpeg_files.read([str(large), str(large), None, str(small)], room)
+    assert [header and header[2:] for header in found] == [(203, 301, 1), None, None, (8, 8, 1)]
+
+
+def test_a_reader_that_is_killed_is_reported(tmp_path):
+    with closing(jpeg_files.Reader()) as reader:
+        reader.stop()
+        with pytest.raises(TrtxError, match="ended with status -9"):
+            headers(reader, [tmp_path / "a.jpg"])

@@ -1,0 +1,114 @@
+"""The GPU's JPEG decoder against the CPU's, with no TensorRT; and the order of work, with no GPU."""
+
+import threading
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import trtx
+from tests import models
+from tests.serve import jpegs
+from trtx.errors import TrtxError
+from trtx.serve import nvjpeg, streaming
+from trtx.serve.decoders import Decoding
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import decode_image, read_image
+
+DRIVER = object()
+
+
+def decode(paths, decoding):
+    with nvjpeg.decoded(paths, decoding) as batches:
+        return list(chain.from_iterable(batches))
+
+
+def assert_close(pixels, path):
+    expected = read_image(path)
+    assert pixels.shape == expected.shape, path.name
+    errors = np.abs(pixels.astype(int) - expected)
+    assert errors.mean() < 2, f"{path.name}: mean {errors.mean():.2f}, largest {errors.max()}"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("keep_frames", [False, True])
+def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
+    pytest.importorskip("nvidia.nvimgcodec")
+    paths = jpegs.write(tmp_path, jpegs.sound()) * 30
+    with driver.current():
+        stream = driver.stream()
+    for path, frame in zip(paths, decode(paths, Decoding("gpu", driver, keep_frames)), strict=True):
+        assert isinstance(frame, np.ndarray if keep_frames else DeviceFrame), path.name
+        assert_close(frame if keep_frames else frame.download(driver, stream), path)
+
+
+@pytest.mark.gpu
+def test_the_gpu_leaves_other_kinds_and_broken_files_to_the_cpu(driver, tmp_path):
+    pytest.importorskip("nvidia.nvimgcodec")
+    others = jpegs.for_the_cpu() | jpegs.broken()
+    paths = jpegs.write(tmp_path, {"first": jpegs.encoded(), **others, "last": jpegs.encoded(size=(97, 64))})
+    first, *middle, last = decode(paths, Decoding("gpu", driver, keep_frames=True))
+    assert middle == [None] * len(others)
+    assert_close(first, paths[0])
+    assert_close(last, paths[-1])
+
+
+@pytest.mark.parametrize(
+    ("decoding", "name", "count", "chosen"),
+    [
+        (Decoding("auto", DRIVER), "a.JPG", 500, True),
+        (Decoding("auto", DRIVER), "a.jpg", 499, False),
+        (Decoding("auto", DRIVER), "a.png", 500, False),
+        (Decoding("auto", DRIVER, keep_frames=True), "a.jpg", 500, False),
+        (Decoding("auto", None), "a.jpg", 500, False),
+        (Decoding("cpu", DRIVER), "a.jpg", 500, False),
+        (Decoding("gpu", DRIVER, keep_frames=True), "a.jpeg", 1, True),
+    ],
+)
+def test_the_choice_of_decoder(monkeypatch, decoding, name, count, chosen):
+    monkeypatch.setattr(nvjpeg, "is_installed", lambda: True)
+    assert nvjpeg.is_chosen([Path(name)] * count, decoding) == chosen
+
+
+def test_a_decoder_that_cannot_start_is_an_error_only_if_it_was_asked_for(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(nvjpeg, "library", lambda: __import__("no_such_library"))
+    paths = jpegs.write(tmp_path, {"a": jpegs.encoded()})
+    assert decode(paths, Decoding("auto", DRIVER)) == [None]
+    assert "the CPU decodes instead" in caplog.text
+    with pytest.raises(TrtxError, match=r"pip install 'trtx\[decode\]'"):
+        decode(paths, Decoding("gpu", DRIVER))
+
+
+def test_a_batch_of_large_pictures_is_split():
+    large = (0, 0, 5000, 6000, 1)
+    assert [len(part) for part in nvjpeg._split([large, None, large, large, large, large])] == [3, 2, 1]
+
+
+class OnTheHost:
+    """Takes the GPU's place behind the real readers, so that the work around it runs anywhere."""
+
+    def decode(self, shared, headers):
+        return [header and decode_image(shared[header[0] : header[1]].tobytes()) for header in headers]
+
+
+def test_a_run_keeps_its_order_names_broken_files_and_leaves_nothing_behind(monkeypatch, tmp_path):
+    predictor = trtx.load(trtx.build(models.hot_cell(tmp_path), backend="cpu", batch="1:4:4"))
+    paths = jpegs.write(tmp_path, jpegs.sound() | jpegs.broken() | jpegs.for_the_cpu()) * 4
+
+    def run():
+        return [
+            (o.source, o.size, str(o.error), [result.to_json() for result in o.results])
+            for o in streaming.predict(predictor, paths)
+        ]
+
+    expected, threads, children = run(), set(threading.enumerate()), psutil.Process().children()
+    monkeypatch.setattr(nvjpeg, "is_chosen", lambda *_: True)
+    monkeypatch.setattr(nvjpeg, "_open", lambda _: OnTheHost())
+    monkeypatch.setattr(nvjpeg, "_MAX_READERS", 2)
+    assert run() == expected
+    outcomes = streaming.predict(predictor, paths * 50)
+    next(outcomes)
+    outcomes.close()
+    assert (set(threading.enumerate()), psutil.Process().children()) == (threads, children)

@@ -1,0 +1,196 @@
+"""Decodes many JPEG files on the GPU with nvImageCodec, which is the `decode` extra."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trtx.errors import TrtxError
+from trtx.nvidia.cuda import Driver, Stream
+from trtx.serve.decoders import Decoding
+from trtx.serve.jpeg_files import Header, Reader
+from trtx.tasks.image.device import DeviceFrame
+
+log = logging.getLogger(__name__)
+
+Batch: TypeAlias = list[DeviceFrame | np.ndarray | None]  # None for a source that is left to the CPU
+
+_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+_WORTH_STARTING = 500  # files; the CPU decodes fewer in the time that the GPU's decoder takes to start
+_BATCH_FILES = 128
+_BATCH_PIXELS = 64_000_000
+_FIRST_FILES = 16  # in a request, until the size of the pictures is known
+_MAX_READERS = 16
+_AHEAD = 2  # decoded batches that wait to be taken
+_INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
+
+
+def is_installed() -> bool:
+    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvimgcodec"))
+
+
+def is_chosen(sources: Sequence[object], decoding: Decoding) -> bool:
+    """Returns whether the GPU is to decode the JPEG files among these sources."""
+    if decoding.driver is None or decoding.decoder == "cpu":
+        return False
+    count = sum(1 for source in sources if _jpeg_path(source))
+    if decoding.decoder == "gpu":
+        return count > 0
+    if decoding.keep_frames or count < _WORTH_STARTING or sys.platform != "linux":
+        return False
+    if not is_installed():
+        log.info("the GPU can decode JPEG files faster: %s", _INSTALL)
+    return is_installed()
+
+
+@contextmanager
+def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[Batch]]:
+    """Starts to decode, and gives an upright BGR frame or None for each source, in order and in batches.
+
+    A frame is ready to read, and keeps its memory for as long as anything refers to it. It is an array
+    on the host only with `decoding.keep_frames`.
+    """
+    with ExitStack() as stack:
+        thread = stack.enter_context(ThreadPoolExecutor(1, "trtx-nvjpeg"))
+        count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _FIRST_FILES))
+        readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
+        stack.callback(thread.shutdown, cancel_futures=True)
+        for reader in readers:
+            stack.callback(reader.stop)
+        batches = _batches([_jpeg_path(source) for source in sources], readers, decoding)
+        pending: deque[Future[Batch | None]] = deque(
+            thread.submit(next, batches, None) for _ in range(_AHEAD)
+        )
+
+        def take() -> Batch | None:
+            pending.append(thread.submit(next, batches, None))
+            return pending.popleft().result()
+
+        yield iter(take, None)
+
+
+def _jpeg_path(source: object) -> str | None:
+    return path if isinstance(source, Path) and (path := str(source)).lower().endswith(_SUFFIXES) else None
+
+
+def _batches(paths: Sequence[str | None], readers: Sequence[Reader], decoding: Decoding) -> Iterator[Batch]:
+    """Deals the files to the readers in turn, and decodes what each has read before it is given more."""
+    busy: deque[Reader] = deque()
+    dealt, count = 0, _FIRST_FILES
+
+    def deal(reader: Reader) -> None:
+        nonlocal dealt
+        # Requests shrink towards the end, so that all the readers finish together.
+        share = min(count, max(_FIRST_FILES, (len(paths) - dealt) // len(readers)))
+        if request := paths[dealt : dealt + share]:
+            reader.request(request)
+            busy.append(reader)
+            dealt += len(request)
+
+    for reader in readers:
+        deal(reader)
+    decoder = _open(decoding)
+    while busy:
+        reader = busy.popleft()
+        headers = reader.receive()
+        if pixels := [header[2] * header[3] for header in headers if header]:
+            count = max(1, min(_BATCH_FILES, 2 * len(headers), _BATCH_PIXELS * len(pixels) // sum(pixels)))
+        for part in _split(headers):
+            yield decoder.decode(reader.shared, part) if decoder else [None] * len(part)
+        deal(reader)
+
+
+def _split(headers: Sequence[Header | None]) -> Iterator[Sequence[Header | None]]:
+    """Cuts a list into parts of a bounded number of pixels, which bounds the memory of the GPU."""
+    start = pixels = 0
+    for index, header in enumerate(headers):
+        size = header[2] * header[3] if header else 0
+        if pixels and pixels + size > _BATCH_PIXELS:
+            yield headers[start:index]
+            start, pixels = index, 0
+        pixels += size
+    yield headers[start:]
+
+
+def _open(decoding: Decoding) -> _Decoder | None:
+    assert decoding.driver
+    try:
+        return _Decoder(decoding.driver, decoding.keep_frames)
+    except (ImportError, RuntimeError) as error:
+        cause = f"the GPU's JPEG decoder cannot start: {error}"
+        if decoding.decoder == "gpu":
+            raise TrtxError(cause, _INSTALL, "or use the cpu decoder") from error
+        log.warning("%s; the CPU decodes instead", cause)
+        return None
+
+
+class _Decoder:
+    """nvImageCodec, kept to the GPU's backends: its JPEG engines where it has them, and else CUDA."""
+
+    def __init__(self, driver: Driver, to_host: bool) -> None:
+        codec = library()
+        kinds = (codec.BackendKind.HW_GPU_ONLY, codec.BackendKind.GPU_ONLY, codec.BackendKind.HYBRID_CPU_GPU)
+        self._driver, self._stream, self._to_host = driver, _stream(driver), to_host
+        self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
+        with driver.current():
+            self._decoder = codec.Decoder(backends=[codec.Backend(kind) for kind in kinds])
+
+    def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
+        files = [shared[header[0] : header[1]] for header in headers if header]
+        if not files:
+            return [None] * len(headers)
+        with self._driver.current():
+            images = iter(self._decoder.decode(files, params=self._params, cuda_stream=self._stream.handle))
+            frames = [_frame(next(images), header[4]) if header else None for header in headers]
+            self._driver.synchronize(self._stream)
+        if self._to_host:
+            return [frame.download(self._driver, self._stream) if frame else None for frame in frames]
+        return [*frames]
+
+
+def _frame(image: Any, orientation: int) -> DeviceFrame | None:
+    """Describes nvImageCodec's RGB image as upright BGR, with no stream to wait for."""
+    if image is None:
+        return None
+    interface = image.__cuda_array_interface__
+    height, width, _ = interface["shape"]
+    pitch = interface["strides"][0] if interface["strides"] else 3 * width
+    frame = DeviceFrame(interface["data"][0] + 2, (height, width), (pitch, 3, -1), None, image)
+    return frame if orientation == 1 else frame.upright(orientation)
+
+
+@cache
+def _stream(driver: Driver) -> Stream:
+    """Returns a stream that lasts as long as the program, since an image is freed on its decoder's stream."""
+    with driver.current():
+        return driver.stream()
+
+
+@cache
+def library() -> Any:
+    """Imports nvImageCodec, without its advice to install decoders for TIFF and JPEG 2000."""
+    with _silenced():
+        return importlib.import_module("nvidia.nvimgcodec")
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Discards what native code writes to standard error."""
+    with open(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)
