@@ -6,7 +6,7 @@ import pytest
 from tests.serve import jpegs
 from trtx.errors import TrtxError
 from trtx.serve import jpeg_files
-from trtx.tasks.image.frames import read_image
+from trtx.tasks.image.frames import decode_image, read_image
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +53,11 @@ def test_a_reader_that_is_killed_is_reported(tmp_path):
         reader.stop()
         with pytest.raises(TrtxError, match="ended with status -9"):
             headers(reader, [tmp_path / "a.jpg"])
+
+
+def test_a_stray_marker_is_damage_inside_the_scan_and_a_quirk_after_it():
+    whole = jpegs.encoded()
+    for marker in (b"\xff\x55", b"\xff\xc0", b"\xff\xc4", b"\xff\xd8"):
+        with pytest.raises(TrtxError, match="damaged"):
+            decode_image(whole[:-3000] + marker + whole[-2998:])
+    assert (decode_image(whole[:-2] + b"\xff\x55" + whole[-2:]) == decode_image(whole)).all()

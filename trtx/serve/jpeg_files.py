@@ -35,7 +35,7 @@ class Reader:
     """A process that reads one list of files at a time. Call `request` and `receive` in turn."""
 
     def __init__(self) -> None:
-        with open(os.memfd_create("trtx-jpeg"), "r+b", buffering=0) as memory:
+        with os.fdopen(os.memfd_create("trtx-jpeg"), "r+b", buffering=0) as memory:
             memory.truncate(_SHARED_BYTES)
             self.shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             self._process = subprocess.Popen(

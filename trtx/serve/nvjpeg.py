@@ -188,7 +188,7 @@ def library() -> Any:
 @contextmanager
 def _silenced() -> Iterator[None]:
     """Discards what native code writes to standard error."""
-    with open(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
+    with os.fdopen(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:
             yield

@@ -14,6 +14,7 @@ from trtx.formats import exif
 _DAMAGE = re.compile("premature end|bad Huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 _HOLE = bytes(512)  # a disk's sector that was never written
 _END_OF_IMAGE = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any but a restart, which belongs in a scan
 _UPRIGHT: dict[object, Callable[[np.ndarray], np.ndarray]] = {  # by EXIF orientation
     2: lambda frame: cv2.flip(frame, 1),
     3: lambda frame: cv2.flip(frame, -1),
@@ -32,10 +33,24 @@ def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | No
     except ValueError as complaint:
         if _DAMAGE.search(str(complaint)) or ("extraneous" in str(complaint) and _has_hole(data, scan_start)):
             return None
+        if _stops_at_marker(data, scan_start):
+            return None
     else:
         if header.mode != "CMYK" and (orientation := exif.orientation(header)) is not None:
             return _UPRIGHT[orientation](frame) if orientation in _UPRIGHT else frame
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+
+
+def _stops_at_marker(data: bytes, scan_start: int) -> bool:
+    """Tells whether stray bytes end the scan early, which libjpeg's complaint of a bad marker would hide."""
+    marker = _MARKER.search(data, scan_start)
+    if not marker or marker[0] == _END_OF_IMAGE:
+        return False
+    try:
+        simplejpeg.decode_jpeg(data[: marker.start()] + _END_OF_IMAGE, strict=True)
+    except ValueError as complaint:
+        return bool(_DAMAGE.search(str(complaint)))
+    return False
 
 
 def _has_hole(data: bytes, scan_start: int) -> bool:
