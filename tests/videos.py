@@ -22,7 +22,16 @@ def box(index):
 
 
 def write(
-    path, pictures, codec="libx264", times=None, shown=None, sound=0, title=None, aspect=None, **options
+    path,
+    pictures,
+    codec="libx264",
+    times=None,
+    shown=None,
+    sound=0,
+    title=None,
+    aspect=None,
+    encoding=(),
+    **options,
 ):
     """At 10 frames a second, or at `times` in milliseconds, with `sound` seconds of silence."""
     with av.open(f"file:{path}", "w", options.pop("format", None), container_options=options) as container:
@@ -30,6 +39,8 @@ def write(
         encoder = stream.codec_context
         encoder.height, encoder.width = pictures[0].shape[:2]
         encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder.options = dict(encoding)
+        encoder.pix_fmt = encoder.options.pop("pix_fmt", encoder.pix_fmt)
         if title:
             container.metadata["title"] = stream.metadata["title"] = title
         if times:

@@ -37,7 +37,7 @@ def watch(url):
     frames = opened.frames()
     _, first = next(frames)
     assert opened.live
-    assert (first[16:24, :, 2] > 128).sum() == 64
+    assert (first.to_bgr()[16:24, :, 2] > 128).sum() == 64
     return frames
 
 
@@ -166,7 +166,7 @@ def test_a_live_source_drops_what_a_slow_reader_misses():
         with pytest.raises(TrtxError, match="camera: broke off"):
             next(frames)
     assert last.index >= first.index + 207
-    np.testing.assert_array_equal(frame[..., 2] > 128, videos.picture(207)[..., 0] > 128)
+    np.testing.assert_array_equal(frame.to_bgr()[..., 2] > 128, videos.picture(207)[..., 0] > 128)
 
 
 def test_a_stream_that_falls_silent(monkeypatch):

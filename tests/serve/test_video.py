@@ -9,8 +9,9 @@ import pytest
 from tests import models, videos
 from trtx import TrtxError
 from trtx.serve import video
+from trtx.serve.recording import Recording
 from trtx.serve.sources import Stream
-from trtx.serve.video import Recording, Video
+from trtx.serve.video import Video
 
 pytestmark = pytest.mark.filterwarnings(
     "error:::trtx.serve.video"
@@ -44,7 +45,8 @@ def test_a_whole_file_is_read_and_a_cut_one_is_named(tmp_path, name):
     assert 8 < len(frames) < 25
 
 
-def test_a_cut_inside_a_frame_is_named_every_time(tmp_path):
+def test_a_cut_inside_a_frame_is_named_every_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "cores", lambda: 8)
     path = videos.write(tmp_path / "a.ts", NOISE)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     for _ in range(30):
@@ -64,7 +66,7 @@ def test_a_phone_s_video_is_turned_upright(tmp_path, degrees, hflip):
     stored = np.rot90(upright[:, ::-1] if hflip else upright, -degrees // 90)
     path = videos.write(tmp_path / "a.mov", [stored] * 2, shown={"degrees": degrees, "hflip": hflip})
     for _, frame in Video(path).frames():
-        np.testing.assert_array_equal(frame[..., ::-1] > 150, upright > 150)
+        np.testing.assert_array_equal(frame.to_bgr()[..., ::-1] > 150, upright > 150)
 
 
 WIDE = Fraction(64, 45)  # a pixel of 16:9 PAL

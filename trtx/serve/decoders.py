@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -11,6 +12,27 @@ from trtx.runtime.predictor import Predictor
 
 Decoder: TypeAlias = Literal["auto", "cpu", "gpu"]
 DECODERS = get_args(Decoder)
+
+# 1080p H.264 frames a second, from one NVDEC engine of an H200 and from one core. Only their ratio matters.
+_ENGINE_RATE, _CORE_RATE = 680, 60
+
+
+def cores() -> int:
+    """Returns how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def videos_on_gpu(videos: int, cores: int, engines: int) -> int:
+    """Returns how many of the videos to give to NVDEC, so that the slowest of them all is fastest.
+
+    The CPU's threads can share one video, and NVDEC's engines cannot. A tie leaves the CPU free.
+    """
+
+    def slowest(on_gpu: int) -> float:
+        rates = [_ENGINE_RATE * min(1, engines / on_gpu)] if on_gpu else []
+        return min(rates + ([_CORE_RATE * cores / (videos - on_gpu)] if on_gpu < videos else []))
+
+    return max(range(videos, -1, -1), key=slowest)
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,30 @@
-"""Frames from video files, cameras and streams, and frames into an MP4, through FFmpeg's libraries."""
+"""Frames from video files, cameras and streams. FFmpeg reads them, and it or NVDEC decodes them."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 
 from trtx.errors import TrtxError
-from trtx.serve.decoders import Decoding
+from trtx.serve import avcodec, nvdec
+from trtx.serve.decoders import Decoding, cores, videos_on_gpu
 from trtx.serve.sources import Stream
-from trtx.tasks.image.frames import MAX_PIXELS, Moment
+from trtx.tasks.image.frames import MAX_PIXELS, Frame, Moment
+from trtx.tasks.image.orientation import steps
+
+log = logging.getLogger(__name__)
 
 PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares
-_CLOCK = Fraction(1, 90_000)  # MPEG's, which every usual frame rate divides
+_SHORT = 100  # frames that the CPU decodes in less time than NVDEC takes to start
+_MAX_HELD = 1000  # packets that may come before the first frame, for NVDEC to be tried
 _AGAIN = "copy it again; the frames that could be decoded have run"
 _CHECK = "check the source and the connection; if it is a recording, download it first"
 # Before version 19, PyAV refuses a title that is not UTF-8 unless it is given this, which 19 does not take.
@@ -48,21 +54,20 @@ class Video:
         self.live = isinstance(source, Stream) and not duration
         self._rate = _fraction(self._stream.guessed_rate, 25)
         self.length = self._stream.frames or round(duration * self._rate)
-        decoder.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change
-        # With a thread a frame, FFmpeg holds frames back, and often fails to mark a damaged one.
-        decoder.thread_type = "SLICE"
+        self._is_avi = self._container.format.name == "avi"  # which stores no times of showing
         self._stopped = threading.Event()
-        self._matrix = np.eye(2)
+        self._orientation: int | None = None
+        self._ends: dict[int, int] = {}  # where each track has got to, in its own ticks
+        self._damaged = self._suspect = False
+        self._failure: TrtxError | None = None
         self.pixel_aspect = Fraction(1)  # an upright pixel's width over its height; set by the first frame
 
-    def frames(self) -> Generator[tuple[Moment, np.ndarray], None, None]:
-        """Upright BGR frames: all of a recording's, or whichever of a live source's is the newest.
+    def frames(self) -> Generator[tuple[Moment, Frame], None, None]:
+        """Yields all of a recording's frames, or whichever of a live source's is the newest.
 
-        What can be decoded comes first, and then any error.
+        What can be decoded comes first, and then any error. A frame is valid while anything refers to it.
         """
-        with closing(self._newest() if self.live else self._timed()) as frames:
-            for moment, frame in frames:
-                yield moment, _upright(frame.to_ndarray(format="bgr24"), self._matrix)
+        return self._newest() if self.live else self._timed()
 
     def _newest(self) -> Generator[tuple[Moment, Any], None, None]:
         """A thread reads at the source's own pace, so that nothing waits in the system's buffers either."""
@@ -101,56 +106,161 @@ class Video:
 
     def _timed(self) -> Generator[tuple[Moment, Any], None, None]:
         """Times start at 0 and always rise, though a source's own may be missing, or start again."""
-        index, seconds, previous = -1, Fraction(), None
-        kind = self._container.format.name
-        with self._container:
-            for index, frame in enumerate(self._decoded()):
-                if index == 0:
-                    self._read_geometry(frame)
-                stamp = frame.dts if kind == "avi" else frame.pts  # an AVI stores no times of showing
-                step = 0 if None in (previous, stamp) else (stamp - previous) * self._stream.time_base
-                seconds += step if step > 0 else 1 / self._rate if index else 0
+        index, ticks, previous = -1, 0, None
+        kind, tick, period = self._container.format.name, _fraction(self._stream.time_base, 1), 1 / self._rate
+        # Both in one unit, since sums of integers stay exact, and are far quicker than those of fractions.
+        second = tick.denominator * period.denominator
+        per_tick, per_frame = int(tick * second), int(period * second)
+        with self._container, closing(self._decoded()) as decoded:
+            for index, (stamp, frame) in enumerate(decoded):
+                if stamp is not None and previous is not None and stamp > previous:
+                    ticks += (stamp - previous) * per_tick
+                elif index:
+                    ticks += per_frame
                 previous = stamp
-                yield Moment(index, float(seconds), self._rate), frame
+                yield Moment(index, ticks / second, self._rate), frame
         if index < 0:
             raise TrtxError("holds no frame that can be decoded", "is it the right one?", place=self._source)
         ended = self.live and not self._stopped.is_set()
         if ended and not _has_finished(self._source, kind, self._size, index + 1):
             raise TrtxError("broke off: the connection was closed or lost", _CHECK, place=self._source)
 
-    def _read_geometry(self, first: Any) -> None:
-        """As in a player, the container's aspect ratio overrides the codec's."""
-        self._matrix = _display_matrix(first)
-        stream = self._stream
+    def _read_geometry(self, first: Any) -> int:
+        """Returns the orientation. As in a player, the container's aspect ratio overrides the codec's."""
+        self._orientation, stream = avcodec.read_orientation(first), self._stream
         stored = _fraction(stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio, 1)
-        self.pixel_aspect = 1 / stored if _swaps_axes(self._matrix) else stored
+        self.pixel_aspect = 1 / stored if steps(self._orientation)[0] else stored
+        return self._orientation
 
-    def _decoded(self) -> Iterator[Any]:
-        damaged = False
-        ends: dict[int, float] = {}
+    def _decoded(self) -> Generator[tuple[int | None, Frame], None, None]:
+        """Yields each frame with its timestamp, if it has one."""
+        places = self._places_on_gpu()
+        threads = cores() // max(1, self._decoding.at_once - (places or 0)) + 1
+        cpu = avcodec.CpuDecoder(self._stream, threads, self.live, MAX_PIXELS)
+        packets = self._packets()
+        try:
+            if places != 0:
+                packets = yield from self._on_gpu(packets, cpu, places)
+            for frame in cpu.decode(packets):
+                orientation = self._orientation or self._read_geometry(frame)
+                yield frame.dts if self._is_avi else frame.pts, avcodec.as_frame(frame, orientation)
+        except av.FFmpegError as error:
+            self._break_off(error)
+        if self._failure:
+            raise self._failure
+        # A live one is joined between key frames, and loses packets as a matter of course.
+        if not self.live:
+            self._check_whole(self._damaged or cpu.damaged)
+
+    def _packets(self) -> Iterator[Any]:
+        """Yields the video's packets. A failure to read is kept until the frames before it have come out."""
+        ends, own = self._ends, self._stream.index
         try:
             for packet in self._container.demux():
                 if self._stopped.is_set():
                     return
+                track = packet.stream_index
                 if (start := packet.dts if packet.pts is None else packet.pts) is not None:
-                    end = float((start + (packet.duration or 0)) * packet.time_base)
-                    ends[packet.stream.index] = max(end, ends.get(packet.stream.index, 0))
-                if packet.stream.index == self._stream.index:
-                    damaged |= packet.is_corrupt
-                    try:
-                        for frame in packet.decode():
-                            damaged |= frame.is_corrupt
-                            yield frame
-                    except av.InvalidDataError:
-                        damaged = True
+                    ends[track] = max(start + (packet.duration or 0), ends.get(track, 0))
+                if track == own and packet.size:
+                    self._damaged |= packet.is_corrupt
+                    yield packet
         except av.FFmpegError as error:
-            remedy = _CHECK if self.live else _AGAIN
-            raise TrtxError(f"broke off: {_reason(error)}", remedy, place=self._source) from None
-        if not self.live:  # a live one is joined between key frames, and loses packets as a matter of course
-            self._check_whole(ends, damaged)
+            self._break_off(error)
 
-    def _check_whole(self, ends: dict[int, float], damaged: bool) -> None:
-        """`ends` are the seconds at which each track stopped. Sound may outlast the pictures."""
+    def _break_off(self, error: Exception) -> None:
+        remedy = _CHECK if self.live else _AGAIN
+        self._failure = TrtxError(f"broke off: {_reason(error)}", remedy, place=self._source)
+
+    def _places_on_gpu(self) -> int | None:
+        """Returns how many of the run's videos NVDEC may take, or None for any number."""
+        decoding = self._decoding
+        if decoding.driver is None or decoding.decoder == "cpu":
+            return 0
+        if decoding.decoder == "gpu":
+            nvdec.library()
+            return None
+        videos = decoding.at_once
+        # Asking the GPU takes time, so it is asked only where the answer matters.
+        if decoding.keep_frames or 0 < self.length < _SHORT or not videos_on_gpu(videos, cores(), videos):
+            return 0
+        return videos_on_gpu(videos, cores(), nvdec.engines(decoding.driver))
+
+    def _on_gpu(
+        self, packets: Iterator[Any], cpu: avcodec.CpuDecoder, places: int | None
+    ) -> Generator[tuple[int | None, Frame], None, Iterator[Any]]:
+        """Yields what NVDEC can decode, and returns the packets that are left for the CPU."""
+        held: list[Any] = []
+        with ExitStack() as stack:
+            try:
+                nvdec.check_codec(self._stream.codec_context.name)
+                if self._is_avi:
+                    raise nvdec.UnsupportedError("an AVI does not say when each picture is shown")
+                stack.enter_context(nvdec.sessions.opened(places))
+                printed = nvdec.sessions.printed()
+                gpu, ready = self._start_gpu(packets, held, cpu, stack)
+            except nvdec.UnsupportedError as reason:
+                self._left_to_cpu(reason)
+                return chain(held, packets)
+            held.clear()
+            try:
+                for stamp, frame in chain(ready, self._run_gpu(gpu, packets, held)):
+                    yield stamp, gpu.download(frame) if self._decoding.keep_frames else frame
+            except nvdec.UnsupportedError as reason:
+                raise TrtxError(
+                    f"NVDEC failed: {reason}", "use the cpu decoder", place=self._source
+                ) from None
+            self._suspect = gpu.has_lost_frames or nvdec.sessions.printed() > printed
+        return chain(held, packets)
+
+    def _start_gpu(
+        self, packets: Iterator[Any], held: list[Any], cpu: avcodec.CpuDecoder, stack: ExitStack
+    ) -> tuple[nvdec.GpuDecoder, list[Any]]:
+        """Returns a decoder that agrees with FFmpeg, and its first frames. What it reads is put in `held`."""
+
+        def holding() -> Iterator[Any]:
+            for packet in islice(packets, _MAX_HELD - len(held)):
+                held.append(packet)
+                yield packet
+
+        if (first := cpu.peek(holding())) is None:
+            raise nvdec.UnsupportedError("it is very short, or does not start with a whole frame")
+        assert self._decoding.driver
+        gpu = nvdec.GpuDecoder(
+            self._decoding.driver, self._stream, first, self._read_geometry(first), self.live
+        )
+        stack.callback(gpu.close)
+        ready: list[Any] = []
+        start = first.pts
+        for packet in dropwhile(lambda p: not p.is_keyframe, chain(list(held), holding())):
+            if (frames := gpu.decode(packet)) is None:
+                break
+            # Like FFmpeg, leave out frames that refer to others from before the start.
+            ready += [
+                item for item in frames if ready or start is None or item[0] is None or item[0] >= start
+            ]
+            if ready and packet is held[-1]:
+                gpu.check(ready[0][1], first)
+                return gpu, ready
+        raise nvdec.UnsupportedError("NVDEC gives no frame for its first packets")
+
+    def _run_gpu(self, gpu: nvdec.GpuDecoder, packets: Iterator[Any], left: list[Any]) -> Iterator[Any]:
+        for packet in packets:
+            if (frames := gpu.decode(packet)) is None:
+                self._left_to_cpu("its format changes on the way")
+                left.append(packet)
+                break
+            yield from frames
+        yield from gpu.flush()
+
+    def _left_to_cpu(self, reason: object) -> None:
+        level = logging.WARNING if self._decoding.decoder == "gpu" else logging.DEBUG
+        log.log(level, "%s is decoded on the CPU: %s", self._source, reason)
+
+    def _check_whole(self, damaged: bool) -> None:
+        """Compares where the tracks stopped with the declared length. Sound may outlast the pictures."""
+        tracks = self._container.streams
+        ends = {n: float(end * _fraction(tracks[n].time_base, 1)) for n, end in self._ends.items()}
         if self._stream.duration and "mp4" in self._container.format.name:  # which declares each track's
             declared, reached = (
                 self._stream.duration * self._stream.time_base,
@@ -161,8 +271,10 @@ class Video:
         if reached < declared - max(_SLACK, 1.5 / self._rate):
             cause = f"is cut short: it ends at {reached:.1f} s of {float(declared):.1f} s"
             raise TrtxError(cause, _AGAIN, place=self._source)
-        if damaged:
+        if damaged or (self._suspect and not self._size):  # a pipe cannot be read again
             raise TrtxError("is damaged or cut short: some frames are lost", _AGAIN, place=self._source)
+        if self._suspect:  # NVDEC does not say which of the open videos was damaged, so FFmpeg has a look
+            deque(Video(self._source).frames(), maxlen=0)
 
 
 def _open(source: Path | Stream) -> Any:
@@ -210,71 +322,3 @@ def _reason(error: Exception) -> str:
     if isinstance(error, av.ExitError):
         return f"it was silent for {PATIENCE:g} s"
     return getattr(error, "strerror", None) or "this system's FFmpeg cannot read it"
-
-
-def _display_matrix(frame: Any) -> np.ndarray:
-    """How a player shows the stored pixels: the row [x, y] times this. A phone turns its video so."""
-    data = frame.side_data.get("DISPLAYMATRIX")
-    return np.eye(2) if data is None else np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
-
-
-def _swaps_axes(matrix: np.ndarray) -> bool:
-    return abs(int(matrix[0, 1])) > abs(int(matrix[0, 0]))
-
-
-def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    if _swaps_axes(matrix):
-        pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
-    return np.ascontiguousarray(pixels[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
-
-
-class Recording:
-    """An H.264 MP4. It is written in fragments, so that even after a kill all but its last seconds play."""
-
-    def __init__(self, path: Path, rate: Fraction, pixel_aspect: Fraction = Fraction(1)) -> None:
-        self._path, self._tick = path, -1
-        with self._writing():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            options = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
-            self._container = av.open(f"file:{path}", "w", "mp4", container_options=options)
-            self._stream = self._container.add_stream(
-                "libx264", rate, {"preset": "veryfast", "tune": "zerolatency", "colorspace": "bt470bg"}
-            )
-            self._encoder = self._stream.codec_context
-            self._encoder.time_base = _CLOCK
-            self._encoder.sample_aspect_ratio = pixel_aspect
-        self._duration = round(1 / rate / _CLOCK)
-
-    def add(self, rgb: np.ndarray, seconds: float) -> None:
-        """A frame of another size than the first is scaled to it."""
-        height, width = rgb.shape[:2]
-        if height % 2 or width % 2:  # colour is stored for 2x2 pixels
-            rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-        if self._tick < 0:
-            self._encoder.height, self._encoder.width = rgb.shape[:2]
-        frame = av.VideoFrame.from_ndarray(rgb, "rgb24")
-        self._tick = max(self._tick + 1, round(seconds / _CLOCK))
-        frame.pts, frame.time_base = self._tick, _CLOCK
-        with self._writing():
-            self._encode(frame)
-
-    def close(self) -> None:
-        with self._writing(), self._container:
-            if self._tick >= 0:
-                self._encode(None)
-
-    def _encode(self, frame: av.VideoFrame | None) -> None:
-        for packet in self._stream.encode(frame):
-            packet.duration = self._duration
-            self._container.mux(packet)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except (av.FFmpegError, OSError) as error:
-            raise TrtxError(
-                f"cannot be written: {error.strerror}",
-                "choose a writable folder with enough free space; H.264 holds up to 16,384 pixels a side",
-                place=self._path,
-            ) from error

@@ -29,7 +29,7 @@ from trtx.tasks.formats import coco_records, yolo_lines
 from trtx.tasks.image.fonts import Fonts
 
 if TYPE_CHECKING:
-    from trtx.serve.video import Recording
+    from trtx.serve.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Pictures:
             return
         picture = annotate(outcome.frame, outcome.results[0], self._fonts)
         if moment:
-            from trtx.serve.video import Recording  # FFmpeg takes a while to load
+            from trtx.serve.recording import Recording  # FFmpeg takes a while to load
 
             if self._recording is None:
                 path = self._names.free(self._folder, source.stem, ".mp4")

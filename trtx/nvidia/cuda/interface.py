@@ -138,6 +138,10 @@ class Driver(ABC):
     def download(self, target: np.ndarray, source: int, stream: Stream) -> None: ...
 
     @abstractmethod
+    def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
+        """Enqueues a copy within the device."""
+
+    @abstractmethod
     def synchronize(self, stream: Stream) -> None: ...
 
     @abstractmethod

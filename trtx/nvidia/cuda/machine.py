@@ -76,6 +76,15 @@ def driver_upgrade(major: int) -> str:
     return f"upgrade NVIDIA's driver to {release}"
 
 
+def current_context() -> tuple[int, int]:
+    """Returns the handle of the calling thread's CUDA context and its GPU's number, for other libraries."""
+    library, context, device = libcuda(), ctypes.c_void_p(), ctypes.c_int()
+    assert library is not None
+    library.cuCtxGetCurrent(ctypes.byref(context))
+    library.cuCtxGetDevice(ctypes.byref(device))
+    return context.value or 0, device.value
+
+
 def share_context() -> Callable[[], object]:
     """Returns a function that gives another thread the calling thread's CUDA context, if it has one."""
     library, context = libcuda(), ctypes.c_void_p()

@@ -152,6 +152,9 @@ class BindingsDriver(Driver):
     def download(self, target: np.ndarray, source: int, stream: Stream) -> None:
         _check(cu.cuMemcpyDtoHAsync(target.ctypes.data, source, target.nbytes, stream.native))
 
+    def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
+        _check(cu.cuMemcpyDtoDAsync(target, source, size, stream.native))
+
     def synchronize(self, stream: Stream) -> None:
         _check(cu.cuStreamSynchronize(stream.native))
 

@@ -99,6 +99,9 @@ class PycudaDriver(Driver):
     def download(self, target: np.ndarray, source: int, stream: Stream) -> None:
         cu.memcpy_dtoh_async(target, source, stream.native)
 
+    def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
+        cu.memcpy_dtod_async(target, source, size, stream.native)
+
     def synchronize(self, stream: Stream) -> None:
         stream.native.synchronize()
 

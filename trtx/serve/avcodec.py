@@ -1,0 +1,105 @@
+"""Decodes a video's packets on the CPU, and describes FFmpeg's frames without converting them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+
+from trtx.tasks.image.orientation import steps, upright
+from trtx.tasks.image.yuv import YuvFrame
+
+_PLANAR = {f"yuv{kind}{sampling}p" for kind in ("", "j", "a") for sampling in (420, 422, 440, 444)}
+_MATRICES = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}  # by H.273's number; 2 is unstated
+_FULL_RANGE = 2
+_MAX_THREADS = 16  # FFmpeg's own advice
+
+
+@dataclass(frozen=True)
+class _Syntax:
+    delimiter: bytes  # an access unit delimiter, which holds no picture
+    length_at: int  # where an MP4's header gives the size of each unit's length
+
+
+_SYNTAX = {"h264": _Syntax(b"\x09\xf0", 4), "hevc": _Syntax(b"\x46\x01\x50", 21)}
+
+
+class CpuDecoder:
+    """FFmpeg's decoder for one stream. `damaged` says whether it has met data that it could not decode."""
+
+    def __init__(self, stream: Any, threads: int, live: bool, max_pixels: int) -> None:
+        self.damaged = False
+        self._context = context = stream.codec_context
+        context.options = {"max_pixels": str(max_pixels)}  # the size may change
+        context.thread_count = self._threads = min(threads, _MAX_THREADS)
+        # A thread a frame is several times as fast, but holds frames back, and needs `_wait_for_threads`.
+        self._syntax = None if live else _SYNTAX.get(context.name)
+        context.thread_type = "FRAME" if self._syntax else "SLICE"
+
+    def decode(self, packets: Iterable[Any]) -> Iterator[Any]:
+        """Yields the frames of all the stream's remaining packets."""
+        for packet in packets:
+            yield from self._send(packet)
+        if self._syntax:
+            yield from self._wait_for_threads(self._syntax)
+        yield from self._send(None)
+
+    def peek(self, packets: Iterable[Any]) -> Any:
+        """Takes packets until one gives a frame, and returns that or None. The decoder then starts afresh."""
+        first = next((frame for packet in packets for frame in self._send(packet)), None)
+        self._context.flush_buffers()
+        return first
+
+    def _send(self, packet: Any) -> list[Any]:
+        try:
+            frames: list[Any] = self._context.decode(packet)
+        except av.InvalidDataError:
+            self.damaged = True
+            return []
+        for frame in frames:
+            self.damaged |= frame.is_corrupt
+        return frames
+
+    def _wait_for_threads(self, syntax: _Syntax) -> Iterator[Any]:
+        """Gives each thread an empty packet, which it takes only once it has finished its last real one.
+
+        Flushing at once would hand out a cut file's last frame before its thread has marked it as damaged,
+        and an error during the flush would lose the frames behind it.
+        """
+        header, prefix = self._context.extradata or b"", b"\0\0\0\1"
+        if header.startswith(b"\1") and len(header) > syntax.length_at:
+            prefix = len(syntax.delimiter).to_bytes((header[syntax.length_at] & 3) + 1, "big")
+        self._context.skip_frame = "ALL"  # or a packet with no picture is an error
+        for _ in range(self._threads):
+            yield from self._send(av.Packet(prefix + syntax.delimiter))
+
+
+def colours(frame: Any) -> tuple[str | None, bool]:
+    """Returns a frame's colour matrix, if the letterbox knows it, and whether its range is full."""
+    is_full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+    return _MATRICES.get(frame.colorspace), is_full
+
+
+def as_frame(frame: Any, orientation: int) -> YuvFrame | np.ndarray:
+    """Returns a view of 8-bit planar YUV. Any other frame is converted to upright BGR."""
+    matrix, is_full = colours(frame)
+    if matrix and frame.format.name in _PLANAR and (planes := frame.planes)[0].line_size > 0:
+        return YuvFrame(tuple(map(pixels, planes[:3])), matrix, is_full, orientation)
+    return np.ascontiguousarray(upright(frame.to_ndarray(format="bgr24"), orientation))
+
+
+def pixels(plane: Any) -> np.ndarray:
+    """Returns a view of an 8-bit plane, as [rows, columns, 1]."""
+    return np.ndarray((plane.height, plane.width, 1), np.uint8, plane, 0, (plane.line_size, 1, 1))
+
+
+def read_orientation(frame: Any) -> int:
+    """Returns EXIF's number for how a player turns the frame. A phone stores its video so."""
+    data = frame.side_data.get("DISPLAYMATRIX")
+    if data is None:
+        return 1
+    matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]  # the row [x, y] times this is shown
+    transposed = abs(int(matrix[0, 1])) > abs(int(matrix[0, 0]))
+    columns, rows = (matrix[::-1] if transposed else matrix).diagonal() < 0
+    return next(number for number in range(1, 9) if steps(number) == (transposed, rows, columns))
