@@ -18,6 +18,7 @@ from trtx.runtime.predictor import load
 from trtx.serve import cluster, sources, streaming
 from trtx.serve.decoders import DECODERS
 from trtx.serve.writers import Coco, Pictures, Writer, YoloText
+from trtx.tasks.filtering import settings_for
 from trtx.tasks.results import describe
 
 
@@ -44,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--conf", metavar="X", type=float, help="keep objects that score more than this")
     add("--iou", metavar="X", type=float, help="of two boxes whose IoU is above this, drop the weaker")
     add("--max-objects", metavar="N", type=int)
+    add("--classes", metavar="LIST", action="append", help="keep only these names or numbers: person,car")
+    add("--agnostic", action="store_true", help="let a box suppress those of other classes too")
     where = parser.add_mutually_exclusive_group().add_argument
     where("--device", metavar="N", type=int, default=0)
     where("--ray", metavar="ADDRESS", help="spread the images over a Ray cluster: HOST:PORT, or auto")
@@ -74,7 +77,9 @@ def run(arguments: argparse.Namespace) -> int:
         return 2
     failures, successes = len(errors), 0
     engine = read_engine(arguments.engine)
-    options = {name: getattr(arguments, name) for name in ("conf", "iou", "max_objects", "driver")}
+    given = {name: getattr(arguments, name) for name in ("conf", "iou", "max_objects", "classes", "agnostic")}
+    settings = settings_for(engine.manifest, **given)  # so that a mistake shows before any file is written
+    options = {name: getattr(settings, name) for name in given} | {"driver": arguments.driver}
     with ExitStack() as stack:
         writers = [stack.enter_context(_finishing(w)) for w in _writers(arguments, engine.manifest, found)]
         printer = _Printer(arguments.json)

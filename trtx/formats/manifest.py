@@ -86,6 +86,9 @@ class Postprocess(Record):
     iou: Fraction = 0.45
     max_objects: int = Field(default=300, ge=1, le=30_000)
     top: int = Field(default=5, ge=1)  # how many classes a classifier reports
+    # These two are chosen for a run, and never stored. trtx.tasks.filtering reads them as users give them.
+    classes: tuple[int, ...] | None = Field(default=None, exclude=True)  # those to keep, if not all
+    agnostic: bool = Field(default=False, exclude=True)  # a box suppresses those of other classes too
 
     def changed(self, **settings: object) -> Postprocess:
         """With those of the settings that are not None."""

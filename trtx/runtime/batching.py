@@ -23,6 +23,7 @@ from typing import Any, cast
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess
 from trtx.runtime.backend import Backend, Lane
+from trtx.tasks.filtering import ClassChoice
 from trtx.tasks.image.frames import Frame, as_frame, check_several
 from trtx.tasks.results import Result
 
@@ -72,13 +73,22 @@ class Queue:
     """Made by `Predictor.queue`. Close it, or use it in a `with` block."""
 
     def __init__(
-        self, backend: Backend, settings: Postprocess, streams: int, buffers: int, channels: int = 3
+        self,
+        backend: Backend,
+        settings: Postprocess,
+        streams: int,
+        buffers: int,
+        channels: int = 3,
+        choose: Callable[..., Postprocess] | None = None,
     ) -> None:
         if not 1 <= streams <= buffers <= 64:
             raise TrtxError(
                 f"{streams} streams cannot share {buffers} buffers", "keep 1 <= streams <= buffers <= 64"
             )
-        self._settings, self._channels = settings, channels
+        self._choose, self._channels = (
+            choose or settings.changed,
+            channels,
+        )  # `choose` applies a frame's options
         self._free = [backend.lane() for _ in range(buffers)]
         for lane in self._free:
             lane.prepare()
@@ -98,14 +108,21 @@ class Queue:
         atexit.register(self.close)
 
     def commit(
-        self, image: Any, *, timeout: float | None = None, conf: float | None = None, iou: float | None = None
+        self,
+        image: Any,
+        *,
+        timeout: float | None = None,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: ClassChoice | None = None,
+        agnostic: bool | None = None,
     ) -> Future:
         """Queues an image. While the queue is full it waits; after `timeout` seconds it raises `queue.Full`.
 
         An ordinary array has been copied when this returns. A CUDA array or a pinned frame is read in place,
         and must not change until its future is done. A bad image fails its own future.
         """
-        settings, future = self._settings.changed(conf=conf, iou=iou), Future()
+        settings, future = self._choose(conf=conf, iou=iou, classes=classes, agnostic=agnostic), Future()
         try:
             frame = as_frame(image, self._channels)
         except TrtxError as error:

@@ -6,22 +6,29 @@ import logging
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from yaml.representer import Representer, SafeRepresenter
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine, Postprocess, read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.backend import Backend, Lane
 from trtx.runtime.batching import Queue
+from trtx.tasks.filtering import ClassChoice, settings_for
 from trtx.tasks.image.frames import as_frame, check_several, frame_channels
 from trtx.tasks.image.placement import unmoved
 from trtx.tasks.postprocess import interpret
-from trtx.tasks.results import Outputs, Result
+from trtx.tasks.results import Labels, Outputs, Result
 
 log = logging.getLogger(__name__)
+
+# PyYAML writes a subclass of list only if it is told how. `trtx.tasks` cannot tell it: Triton has no PyYAML.
+SafeRepresenter.add_representer(Labels, SafeRepresenter.represent_list)
+Representer.add_representer(Labels, Representer.represent_list)
 
 
 def load(
@@ -31,15 +38,22 @@ def load(
     conf: float | None = None,
     iou: float | None = None,
     max_objects: int | None = None,
+    classes: ClassChoice | None = None,
+    agnostic: bool | None = None,
     nms: Literal["gpu", "cpu"] = "gpu",
     driver: str | None = None,
 ) -> Predictor:
-    """Loads an engine, from a file or as `trtx.build` returned it. Thresholds default to its manifest's."""
+    """Loads an engine, from a file or as `trtx.build` returned it. Thresholds default to its manifest's.
+
+    `classes` keeps only these names or numbers. With `agnostic`, a box suppresses those of any class.
+    """
     if not isinstance(engine, Engine):
         engine = read_engine(Path(engine))
     if nms not in ("gpu", "cpu"):
         raise TrtxError(f"nms is {nms!r}", "choose gpu or cpu")
-    settings = engine.manifest.postprocess.changed(conf=conf, iou=iou, max_objects=max_objects)
+    settings = settings_for(
+        engine.manifest, conf=conf, iou=iou, max_objects=max_objects, classes=classes, agnostic=agnostic
+    )
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
     backend: Backend
     if engine.manifest.tensorrt is None:
@@ -55,7 +69,7 @@ def load(
 
 
 class Predictor:
-    """Call it with an image: a path, a BGR uint8 array on the host or the GPU, or a PIL image.
+    """Call it with an image: a path, encoded bytes, a BGR uint8 array on the host or the GPU, or a PIL image.
 
     Threads may share it; their calls take turns. For throughput, use `queue`.
     """
@@ -67,16 +81,31 @@ class Predictor:
         self._lock = threading.Lock()
         self._lane: Lane | None = None
 
-    def __call__(self, image: Any, *, conf: float | None = None, iou: float | None = None) -> Result:
-        return self.batch([image], conf=conf, iou=iou)[0]
+    def __call__(
+        self,
+        image: Any,
+        *,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: ClassChoice | None = None,
+        agnostic: bool | None = None,
+    ) -> Result:
+        return self.batch([image], conf=conf, iou=iou, classes=classes, agnostic=agnostic)[0]
 
     def batch(
-        self, images: Iterable[Any], *, conf: float | None = None, iou: float | None = None
+        self,
+        images: Iterable[Any],
+        *,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: ClassChoice | None = None,
+        agnostic: bool | None = None,
     ) -> list[Result]:
         """Each image's result. They run in batches as large as the engine takes."""
         check_several(images, "call `predictor(image)`", self._channels)
-        settings = self.manifest.postprocess.changed(conf=conf, iou=iou)
-        frames = [as_frame(image, self._channels) for image in images]
+        settings = settings_for(self.manifest, conf=conf, iou=iou, classes=classes, agnostic=agnostic)
+        given = [(image, as_frame(image, self._channels)) for image in images]
+        frames = [frame for _, frame in given]
         results: list[Result] = []
         with self._lock:
             # A call that is interrupted leaves its lane half filled, and does not put it back.
@@ -88,11 +117,14 @@ class Predictor:
             if frames:
                 results += lane.run()
             self._lane = lane
+        for result, (image, _) in zip(results, given, strict=True):
+            result._remember(image)
         return results
 
     def queue(self, *, streams: int = 2, buffers: int = 4) -> Queue:
         """A queue for throughput. It runs `streams` batches at once, and holds at most `buffers` in all."""
-        return Queue(self._backend, self.manifest.postprocess, streams, buffers, self._channels)
+        choose = partial(settings_for, self.manifest)
+        return Queue(self._backend, self.manifest.postprocess, streams, buffers, self._channels, choose)
 
     def infer(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The network alone: tensors in, by name if there are several, and every output back."""

@@ -13,13 +13,14 @@ from trtx.formats.manifest import Manifest, Postprocess
 from trtx.graph import dims
 from trtx.tasks.base import Head, Metric, MisfitError, Task
 from trtx.tasks.drawing import Canvas
+from trtx.tasks.filtering import class_numbers
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.pairs import Pair
-from trtx.tasks.results import Result, labels_of, score_lines
+from trtx.tasks.results import Labels, Ranked, import_supervision, labels_of, score_lines
 
 
 @dataclass(frozen=True, eq=False)
-class Classes(Result):
+class Classes(Ranked):
     """An image's likeliest classes, best first. Scores are probabilities."""
 
     classes: np.ndarray
@@ -31,8 +32,18 @@ class Classes(Result):
         return len(self.classes)
 
     @property
-    def labels(self) -> list[str]:
+    def labels(self) -> Labels:
         return labels_of(self.classes, self._names)
+
+    def to_supervision(self) -> Any:
+        """Returns a copy as `supervision.Classifications`."""
+        return import_supervision().Classifications(self.classes.copy(), self.scores.copy())
+
+    def _is_named(self, names: list[str]) -> np.ndarray:
+        return np.isin(self.classes, class_numbers(names, self._names, None))
+
+    def _fields_at(self, indices: np.ndarray) -> dict[str, Any]:
+        return {"classes": self.classes[indices], "scores": self.scores[indices]}
 
     def _json(self) -> dict[str, Any]:
         rows = zip(self.classes.tolist(), self.scores.tolist(), self.labels, strict=True)

@@ -15,9 +15,10 @@ from trtx.graph.yolo import YoloDecode
 from trtx.tasks import nms
 from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metric, MisfitError, Task, TaskInfo
 from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.filtering import class_numbers
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.pairs import Pair, choices
-from trtx.tasks.results import Result, labels_of, score_lines
+from trtx.tasks.results import Labels, Ranked, import_supervision, labels_of, score_lines
 
 if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
@@ -26,12 +27,13 @@ _COMPARED = 300  # objects, in a check against the reference
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detections(Result):
+class Detections(Ranked):
     """The objects in an image, best first. What the task does not give is None."""
 
     _rows: np.ndarray  # x1, y1, x2, y2, score, class, extras
     _info: TaskInfo
     outputs: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+    tracks: np.ndarray | None = field(default=None, kw_only=True)  # each object's id; -1 if it has none yet
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -54,7 +56,7 @@ class Detections(Result):
         return self._rows[:, 5].astype(np.int64)
 
     @property
-    def labels(self) -> list[str]:
+    def labels(self) -> Labels:
         return labels_of(self.classes, self._info.labels)
 
     @property
@@ -81,6 +83,37 @@ class Detections(Result):
         """Yields the masks one at a time, which takes far less memory."""
         return iter(())
 
+    def to_supervision(self) -> Any:
+        """Returns a copy as `supervision.Detections`. Labels, corners and keypoints are in its `data`."""
+        found = self._boxes_to_supervision()
+        found.mask = self.masks
+        if (keypoints := self.keypoints) is not None:
+            found.data["keypoints"] = keypoints
+        return found
+
+    def _boxes_to_supervision(self) -> Any:
+        """Leaves out masks and keypoints. supervision takes a rotated box as its corners and their bounds."""
+        corners, data = self.corners, {"class_name": np.array(self.labels, str)}
+        return import_supervision().Detections(
+            xyxy=self.boxes.copy() if self.angles is None else np.hstack([corners.min(1), corners.max(1)]),
+            confidence=self.scores.copy(),
+            class_id=self.classes,
+            tracker_id=None if self.tracks is None else self.tracks.copy(),
+            data=data if self.angles is None else data | {"xyxyxyxy": corners},
+        )
+
+    def _with_tracks(self, tracks: Sequence[int] | np.ndarray) -> Detections:
+        return self._changed(tracks=np.asarray(tracks, np.int64).reshape(len(self)))
+
+    def _track_ids(self) -> list[int]:
+        return [-1] * len(self) if self.tracks is None else self.tracks.tolist()
+
+    def _is_named(self, names: list[str]) -> np.ndarray:
+        return np.isin(self.classes, class_numbers(names, self._info.labels, self._info.classes))
+
+    def _fields_at(self, indices: np.ndarray) -> dict[str, Any]:
+        return {"_rows": self._rows[indices], "tracks": None if self.tracks is None else self.tracks[indices]}
+
     def _json(self) -> dict[str, Any]:
         found = [
             {
@@ -93,6 +126,9 @@ class Detections(Result):
         ]
         for entry, extras in zip(found, self._json_extras(), strict=False):
             entry |= extras
+        if self.tracks is not None:
+            for entry, track in zip(found, self._track_ids(), strict=True):
+                entry["track"] = None if track < 0 else track
         return {"detections": found}
 
     def _json_extras(self) -> Iterator[dict[str, Any]]:
@@ -100,15 +136,19 @@ class Detections(Result):
         return iter(())
 
     def _lines(self) -> list[str]:
-        lines = zip(score_lines(self.labels, self.scores), self.boxes, strict=True)
+        tracked = zip(self.labels, self._track_ids(), strict=True)
+        labels = [label if track < 0 else f"#{track} {label}" for label, track in tracked]
+        lines = zip(score_lines(labels, self.scores), self.boxes, strict=True)
         return [line + "".join(f"{side:8.1f}" for side in box) for line, box in lines]
 
     def _draw(self, canvas: Canvas) -> None:
-        found = list(zip(self.corners.tolist(), self.classes, self.scores, self.labels, strict=True))
-        for corners, index, score, label in reversed(found):  # the best is drawn last, on top
+        found = list(
+            zip(self.corners.tolist(), self.classes, self.scores, self.labels, self._track_ids(), strict=True)
+        )
+        for corners, index, score, label, track in reversed(found):  # the best is drawn last, on top
             canvas.pen.line([*map(tuple, corners + corners[:2])], colour(index), canvas.line_width, "curve")
             x, y = min(corners, key=lambda corner: corner[::-1])
-            canvas.caption(x, y - canvas.caption_height, label, score, index)
+            canvas.caption(x, y - canvas.caption_height, label, score, index, track)
 
 
 def sides(rows: np.ndarray) -> np.ndarray:

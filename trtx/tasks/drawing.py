@@ -27,11 +27,15 @@ class Canvas:
         self.caption_height = 8 * self.line_width + 4
         self._fonts = fonts
 
-    def caption(self, x: float, y: float, label: str, score: float, index: int) -> None:
-        """Writes a label and its score in the colour of class `index`, moved to lie inside the picture."""
+    def caption(self, x: float, y: float, label: str, score: float, index: int, track: int = -1) -> None:
+        """Writes a label and its score in the colour of class `index`, moved to lie inside the picture.
+
+        A track's id comes first, unless it is negative.
+        """
         line, height = self.line_width, self.caption_height
         name, font = self._fonts.for_label(label, index, max(11, 6 * line))
-        width = self.pen.textlength(text := f"{name} {score:.2f}", font) + 2 * line
+        text = f"{name} {score:.2f}" if track < 0 else f"#{track} {name} {score:.2f}"
+        width = self.pen.textlength(text, font) + 2 * line
         x, y = max(0, min(x, self.picture.width - width)), max(0, y)
         self.pen.rectangle((x, y, x + width, y + height), colour(index))
         self.pen.text((x + line, y + height / 2), text, "white", font, anchor="lm")

@@ -33,6 +33,12 @@ class Masks:
     frame: Size
     words: np.ndarray  # object by object, row by row; a row fills whole uint32s, from the lowest bit
 
+    def taken(self, boxes: np.ndarray, indices: np.ndarray) -> Masks:
+        """Returns the masks of the objects at these indices. `boxes` are those of all the objects."""
+        edges = np.concatenate([[0], np.cumsum(word_counts(boxes))])
+        parts = (self.words[edges[index] : edges[index + 1]] for index in indices)
+        return Masks(self.frame, np.concatenate([self.words[:0], *parts]))
+
     def unpacked(self, boxes: np.ndarray) -> Iterator[np.ndarray]:
         """Each object's mask at the frame's size."""
         ends = np.cumsum(word_counts(boxes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,24 +18,34 @@ if TYPE_CHECKING:
 
 
 def suppress(candidates: np.ndarray, settings: Postprocess, rotated: bool = False) -> np.ndarray:
-    """Runs greedy NMS within each class, over every candidate. Of equal scores the earlier one wins.
+    """Runs greedy NMS over every candidate of the chosen classes. Of equal scores the earlier one wins.
 
     Rotated boxes follow upstream's rule for them: any better box suppresses one, whether it is kept or not.
     """
     finite = np.isfinite(candidates[:, :5]).all(axis=1)
     rows = candidates[finite & (candidates[:, 4] > np.float32(settings.conf))]
+    if settings.classes is not None:
+        rows = rows[np.isin(rows[:, 5], settings.classes)]
     rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+    groups = np.zeros(len(rows)) if settings.agnostic else rows[:, 5]  # only boxes of one group are rivals
     if rotated:
-        return rows[list(itertools.islice(_unsuppressed(rows, settings.iou), settings.max_objects))]
+        return rows[list(itertools.islice(_unsuppressed(rows, groups, settings.iou), settings.max_objects))]
     alive = np.ones(len(rows), bool)
     kept: list[int] = []
     while len(kept) < settings.max_objects and alive.any():
         winner = int(alive.argmax())
         kept.append(winner)
         alive[winner] = False
-        rivals = np.flatnonzero(alive & (rows[:, 5] == rows[winner, 5]))
+        rivals = np.flatnonzero(alive & (groups == groups[winner]))
         alive[rivals[_iou(rows[winner], rows[rivals]) > np.float32(settings.iou)]] = False
     return rows[kept]
+
+
+def class_table(classes: Sequence[int]) -> np.ndarray:
+    """Returns the filter as nms.cu reads it: 1 for each of these classes, and 0 for the others below them."""
+    table = np.zeros(max(classes) + 1, np.int32)
+    table[list(classes)] = 1
+    return table
 
 
 def _iou(box: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -46,7 +56,7 @@ def _iou(box: np.ndarray, others: np.ndarray) -> np.ndarray:
         return shared / ((box[2] - box[0]) * (box[3] - box[1]) + areas - shared)
 
 
-def _unsuppressed(rows: np.ndarray, limit: float) -> Iterator[int]:
+def _unsuppressed(rows: np.ndarray, groups: np.ndarray, limit: float) -> Iterator[int]:
     """Yields the rotated boxes that survive by ProbIoU: one less their Gaussians' Hellinger distance."""
     x, y = (rows[:, 0] + rows[:, 2]) / 2, (rows[:, 1] + rows[:, 3]) / 2
     along, across = (rows[:, 2] - rows[:, 0]) ** 2 / 12, (rows[:, 3] - rows[:, 1]) ** 2 / 12
@@ -56,7 +66,7 @@ def _unsuppressed(rows: np.ndarray, limit: float) -> Iterator[int]:
     )
     determinants, tiny = np.maximum(moments[0] * moments[1] - moments[2] ** 2, 0), 1e-7
     for index in range(len(rows)):
-        better = np.flatnonzero(rows[:index, 5] == rows[index, 5])
+        better = np.flatnonzero(groups[:index] == groups[index])
         dx, dy, (a, b, c) = (
             x[better] - x[index],
             y[better] - y[index],

@@ -2,20 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from PIL import Image
+
+from trtx.errors import TrtxError
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import as_frame, is_on_device
+from trtx.tasks.image.yuv import YuvFrame
 
 if TYPE_CHECKING:
     from trtx.tasks.drawing import Canvas
+
+
+RankedT = TypeVar("RankedT", bound="Ranked")
+
+
+class Labels(list[str]):
+    """A list of names. Compared with one name it gives a mask, as an array would."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([label == other for label in self], bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
+
+    __hash__ = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)  # so that what is stored opens without trtx
 
 
 class Result:
     """The methods with an underscore are for trtx alone, since a result's other names are public API."""
 
     outputs: dict[str, np.ndarray]  # those that the task does not read, each with its batch axis
+    _image: Path | weakref.ref[Any] | None = None  # what `plot` draws on by default
 
     def to_json(self) -> dict[str, Any]:
         # JSON has no NaN or infinity.
@@ -24,6 +55,32 @@ class Result:
             for name, x in self.outputs.items()
         }
         return self._json() | ({"outputs": listed} if listed else {})
+
+    def plot(self, image: Any = None) -> np.ndarray:
+        """Returns a copy of the image with this result drawn on it, as [height, width, 3] in BGR order.
+
+        A result keeps no pixels. So give the image, unless it was a file, or is an array that you still hold.
+        """
+        from trtx.tasks.drawing import annotate
+
+        if image is None:
+            image = self._image() if isinstance(self._image, weakref.ref) else self._image
+        if image is None:
+            raise TrtxError("this result does not keep its image", "give the image: `plot(image)`")
+        frame = as_frame(image)
+        if isinstance(frame, DeviceFrame) or is_on_device(frame):
+            raise TrtxError("`plot` cannot draw on a CUDA array", "give it a copy on the host")
+        return np.ascontiguousarray(np.asarray(annotate(frame, self))[..., ::-1])
+
+    def _remember(self, image: object) -> None:
+        """Notes where the image is, for `plot`, without keeping its pixels alive."""
+        if isinstance(image, np.ndarray | YuvFrame | Image.Image):
+            object.__setattr__(self, "_image", weakref.ref(image))
+        elif isinstance(image, str | os.PathLike):
+            object.__setattr__(self, "_image", Path(image).absolute())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, weakref.ref)}
 
     def _json(self) -> dict[str, Any]:
         """Returns the task's own entries of the JSON."""
@@ -35,6 +92,56 @@ class Result:
 
     def _draw(self, canvas: Canvas) -> None:
         """Draws itself on its frame."""
+
+
+class Ranked(Result):
+    """A result that lists objects or classes, best first. Any part of it is a result of the same kind."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self: RankedT, key: Any) -> RankedT:
+        """Selects by a slice, a mask, a position or a class's name, or by a list of positions or names."""
+        return self._changed(**self._fields_at(self._indices(key)))
+
+    def __iter__(self: RankedT) -> Iterator[RankedT]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        """Makes a result one element of an array. NumPy would otherwise index it again and again."""
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def _indices(self, key: Any) -> np.ndarray:
+        positions = np.arange(len(self))
+        if isinstance(key, slice):
+            return positions[key]
+        chosen = np.asarray(list(key) if isinstance(key, set | frozenset) else key)
+        if chosen.dtype.kind == "U":
+            return positions[self._is_named(chosen.ravel().tolist())]
+        if chosen.shape == (0,) and chosen.dtype != bool:  # NumPy takes an empty list for floats
+            return positions[:0]
+        is_mask = chosen.dtype == bool and chosen.shape == positions.shape
+        if isinstance(key, tuple) or not (is_mask or (chosen.dtype.kind in "iu" and chosen.ndim < 2)):
+            raise IndexError(
+                f"give a position, a slice, a mask of {len(self)} values, a class's name, "
+                f"or a list of positions or names; not {key!r}"
+            )
+        return positions[chosen].reshape(-1)
+
+    def _is_named(self, names: list[str]) -> np.ndarray:
+        """Returns a mask of the entries whose class has one of these names."""
+        raise NotImplementedError
+
+    def _fields_at(self, indices: np.ndarray) -> dict[str, Any]:
+        """Returns the fields that have a value for each entry, with only the entries at these indices."""
+        raise NotImplementedError
+
+    def _changed(self: RankedT, **fields: Any) -> RankedT:
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **fields)
+        return changed
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +162,17 @@ def describe(source: object, result: Result) -> str:
     return "\n  ".join([f"{source}:", *(result._lines() or ["nothing found"])])
 
 
-def labels_of(classes: np.ndarray, names: Sequence[str] | None) -> list[str]:
+def labels_of(classes: np.ndarray, names: Sequence[str] | None) -> Labels:
     """Returns each class's name, or its number if it has none."""
-    return [names[index] if names and 0 <= index < len(names) else str(index) for index in classes.tolist()]
+    return Labels([names[i] if names and 0 <= i < len(names) else str(i) for i in classes.tolist()])
+
+
+def import_supervision() -> ModuleType:
+    try:
+        import supervision
+    except ModuleNotFoundError as error:
+        raise TrtxError(f"`to_supervision` needs {error.name}", 'pip install "trtx[supervision]"') from error
+    return supervision
 
 
 def score_lines(labels: Sequence[str], scores: np.ndarray) -> list[str]:

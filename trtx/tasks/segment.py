@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as run_lengths
 
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Buffer, Manifest, Postprocess
 from trtx.graph import dims
 from trtx.graph.dims import Shape
@@ -37,12 +38,20 @@ class Instances(Detections):
     def each_mask(self) -> Iterator[np.ndarray]:
         return self._masks.unpacked(self.boxes)
 
+    def _fields_at(self, indices: np.ndarray) -> dict[str, Any]:
+        return super()._fields_at(indices) | {"_masks": self._masks.taken(self.boxes, indices)}
+
     def _json_extras(self) -> Iterator[dict[str, Any]]:
         for mask in self.each_mask():
             encoded = run_lengths.encode(np.asfortranarray(mask, np.uint8))
             yield {"mask": {"size": list(mask.shape), "counts": str(encoded["counts"], "ascii")}}
 
     def _draw(self, canvas: Canvas) -> None:
+        if (size := canvas.picture.size[::-1]) != self._masks.frame:
+            raise TrtxError(
+                f"the masks are {list(self._masks.frame)}, and the image is {list(size)}",
+                "give the image that was run",
+            )
         for mask, index in zip(self.each_mask(), self.classes, strict=True):
             canvas.picture.paste(colour(index), mask=Image.fromarray(mask.astype(np.uint8) * 110))
         super()._draw(canvas)

@@ -48,6 +48,12 @@ def _each_side_rising(sizes: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     return sizes
 
 
+def _without_filter(value: Any) -> Any:
+    if isinstance(value, dict) and (names := sorted({"classes", "agnostic"} & value.keys())):
+        raise ValueError(f"`{names[0]}` is chosen when the engine runs: give `trtx run` --{names[0]}")
+    return value
+
+
 def _megabytes(value: Any) -> Any:
     # pydantic reads as far as it can and drops the rest, so `1,5 GiB` would be one byte.
     if isinstance(value, str) and not re.fullmatch(r"\d*\.?\d+\s*[A-Za-z]*", value.strip()):
@@ -144,4 +150,4 @@ class Settings(Record):
     timing_cache: str | None = None
     tuning: Annotated[Tuning, BeforeValidator(all_or_none)] = Tuning()
     preprocess: Preprocess = Preprocess()
-    postprocess: Postprocess = Postprocess()
+    postprocess: Annotated[Postprocess, BeforeValidator(_without_filter)] = Postprocess()

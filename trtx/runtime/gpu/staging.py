@@ -10,17 +10,18 @@ import numpy as np
 
 from trtx.formats.manifest import Postprocess, Preprocess
 from trtx.nvidia.cuda import Driver, Stream
+from trtx.runtime.gpu.filters import Filters
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.image.orientation import steps
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.yuv import YuvFrame, coefficients
 
-# frame.cu's structs: where the pixels are, a YUV frame's colour, the geometry, and the thresholds.
+# frame.cu's structs: where the pixels are, a YUV frame's colour, the geometry, the thresholds and the filter.
 _CHROMA = struct.Struct("<2Q4q10i")
 _GEOMETRY = struct.Struct("<4d7i4f")
-_FRAME = struct.Struct(f"<Q3q{_CHROMA.size}s{_GEOMETRY.size}s2f4x")
-_BLANK = _FRAME.pack(0, 0, 0, 0, b"", b"", float("inf"), 0)  # all padding, and nothing passes
+_FRAME = struct.Struct(f"<Q3q{_CHROMA.size}s{_GEOMETRY.size}s2fiQi4x")
+_BLANK = _FRAME.pack(0, 0, 0, 0, b"", b"", float("inf"), 0, 0, 0, 0)  # all padding, and nothing passes
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Staging:
         self._skip_rows = preprocess.skip_rows and preprocess.interpolation == "linear"
         self._start = self._end = capacity * _FRAME.size
         self._borrowed: list[Frame] = []  # kept alive until the batch has run
+        self._filters = Filters(driver, stream)
         self._count = 0
         self._allocate(capacity * pixels * 3)
 
@@ -178,7 +180,7 @@ class Staging:
     ) -> None:
         offset = self._count * _FRAME.size
         _FRAME.pack_into(
-            self._host.data, offset, pointer, *strides, chroma, geometry, settings.conf, settings.iou
+            self._host.data, offset, pointer, *strides, chroma, geometry, *self._filters.fields(settings)
         )
         self._count += 1
 
@@ -199,3 +201,4 @@ class Staging:
 
     def clear(self) -> None:
         self._end, self._count, self._borrowed = self._start, 0, []
+        self._filters.release()

@@ -67,6 +67,8 @@ def as_frame(image: Any, channels: int = 3) -> Frame:
         return image[..., :3] if image.shape[2:] == (4,) else _grey_as_colour(image)
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), channels)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return decode_image(bytes(image), "the encoded image", channels)
     if isinstance(image, DeviceFrame | YuvFrame):
         found = image.channels if isinstance(image, DeviceFrame) else 3
         bands.check_count(found, channels if has_bands(channels) else 3)
@@ -104,7 +106,7 @@ def check_several(images: Any, remedy: str, channels: int = 3) -> None:
     shape = tuple(getattr(images, "shape", ()))
     # Grey images may come stacked as [count, height, width], if they are too wide to be colours.
     is_pixels = len(shape) == 2 or (len(shape) == 3 and (shape[2] <= 4 or shape[2] == channels))
-    if is_pixels or isinstance(images, str | bytes | os.PathLike | Image.Image):
+    if is_pixels or isinstance(images, str | bytes | bytearray | memoryview | os.PathLike | Image.Image):
         raise TrtxError("one image was given where several are expected", f"put it in a list, or {remedy}")
     if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         raise TrtxError(f"a {type(images).__name__} is not a list of images", f"give a list, or {remedy}")
@@ -136,4 +138,4 @@ def _check(shape: tuple[int, ...], dtype: np.dtype, channels: int) -> None:
 
 def _expected(channels: int) -> str:
     layout = f"{channels}]" if has_bands(channels) else "3] in BGR order"
-    return f"give a path, or uint8 pixels as [height, width, {layout}"
+    return f"give a path, a file's bytes, or uint8 pixels as [height, width, {layout}"

@@ -1,5 +1,5 @@
 // What the kernels know of one frame of the batch. It lies in device memory and is uploaded with the
-// pixels, so that sizes and thresholds change without capturing the CUDA graph again.
+// pixels, so that sizes, thresholds and filters change without capturing the CUDA graph again.
 // runtime/gpu/staging.py writes it; trtx.tasks.image.placement.Placement explains the geometry.
 
 // The colour of a YUV frame. trtx.tasks.image.yuv.coefficients gives the weights, in 1,024ths.
@@ -21,5 +21,8 @@ struct Frame {
     int packed;  // if not 0, `pixels` has only this many rows for each resized row: those that it samples
     float offset_y, offset_x, gain_y, gain_x;
     float conf, iou;
+    int agnostic;        // if not 0, a box suppresses those of other classes too
+    const int* classes;  // [class_count]: not 0 for each class that passes. If null, every class does
+    int class_count;     // classes beyond the table do not pass
 };
-static_assert(sizeof(Frame) == 208, "staging.py packs this struct");
+static_assert(sizeof(Frame) == 224, "staging.py packs this struct");

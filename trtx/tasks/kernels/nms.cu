@@ -1,4 +1,4 @@
-// Exact greedy NMS within each class. Nothing is sorted and no candidate is dropped: each round finds the
+// Exact greedy NMS, within each class or across them. Nothing is sorted and no candidate is dropped: each round finds the
 // best one left and suppresses those that it overlaps. The order in which `gather` lists them varies,
 // but a key holds the candidate's position too, so the outcome never does.
 
@@ -14,12 +14,20 @@ struct Suppression {
     int point_size, rotated;  // the columns from 6 are keypoints of this size, or an angle
 };
 
+__device__ bool is_wanted(float kind, const Frame& frame) {
+    return !frame.classes || (kind >= 0.f && kind < frame.class_count && frame.classes[int(kind)]);
+}
+
+__device__ bool are_rivals(const float* a, const float* b, const Frame& frame) { return frame.agnostic || a[5] == b[5]; }
+
+// The filter acts here, so that a class that is left out suppresses nothing and takes none of `max_objects`.
 extern "C" __global__ void gather(const Suppression call) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= call.count) return;
     const long long first = (long long)blockIdx.y * call.count;
     const float* row = call.candidates + (first + index) * call.width;
-    if (!(row[4] > call.frames[blockIdx.y].conf)) return;
+    const Frame& frame = call.frames[blockIdx.y];
+    if (!(row[4] > frame.conf) || !is_wanted(row[5], frame)) return;
     for (int column = 0; column < 5; ++column)
         if (!isfinite(row[column])) return;
     call.keys[first + atomicAdd(call.passed + blockIdx.y, 1)] = Key(__float_as_uint(row[4])) << 32 | ~unsigned(index);
@@ -63,9 +71,10 @@ extern "C" __global__ void suppress_rotated(const Suppression call) {
     Key key = keys[index];
     const float* row = row_of(key);
     const Gaussian box(row);
+    const Frame& frame = call.frames[blockIdx.y];
     for (int other = 0; other < passed && key; ++other) {
         const float* rival = row_of(keys[other]);
-        if (keys[other] > key && rival[5] == row[5] && box.iou(Gaussian(rival)) > call.frames[blockIdx.y].iou) key = 0;
+        if (keys[other] > key && are_rivals(rival, row, frame) && box.iou(Gaussian(rival)) > frame.iou) key = 0;
     }
     keys[(long long)gridDim.y * call.count + index] = key;
 }
@@ -100,7 +109,7 @@ extern "C" __global__ void suppress(const Suppression call) {
             const Key key = keys[index];
             if (key == 0) continue;
             const float *row = row_of(key), *won = row_of(winner ? winner : key);
-            if (winner && (key == winner || (!call.rotated && row[5] == won[5] && iou(won, row) > frame.iou))) keys[index] = 0;
+            if (winner && (key == winner || (!call.rotated && are_rivals(won, row, frame) && iou(won, row) > frame.iou))) keys[index] = 0;
             else best = max(best, key);
         }
         best = warp_best(best);
