@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 from trtx.errors import TrtxError
@@ -19,24 +20,31 @@ VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mxf", ".ogv", ".webm", ".wmv"}
     | {".264", ".265", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mpeg", ".mpg", ".mts", ".ts", ".y4m"}
 )
+_ARRAY_SUFFIXES = frozenset({*tensorfile.SUFFIXES, ".npz"})
 _BRACKETS = "in a glob, [abc] stands for one of those characters; write [[] for a bracket itself"
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return _suffix(path.name) in IMAGE_SUFFIXES
+
+
+def _suffix(name: str) -> str:
+    """Returns a name's extension in lower case. It is asked of every file, and pathlib's is slow."""
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > 0 else ""
 
 
 def is_tensor(path: Path) -> bool:
-    return path.suffix.lower() in tensorfile.SUFFIXES
+    return _suffix(path.name) in tensorfile.SUFFIXES
 
 
 def is_array(path: Path) -> bool:
     """Tells whether the file holds one tensor or several."""
-    return is_tensor(path) or path.suffix.lower() == ".npz"
+    return _suffix(path.name) in _ARRAY_SUFFIXES
 
 
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+    return _suffix(path.name) in VIDEO_SUFFIXES
 
 
 def find(name: str | Path, outside: Path | None = None, *, anything: bool = False) -> list[Path]:
@@ -53,12 +61,12 @@ def find(name: str | Path, outside: Path | None = None, *, anything: bool = Fals
     else:
         hits = list(matches(path, outside))
         kinds = (is_image, is_array, is_video) if anything else (is_image, is_tensor)
-        matched = {match for match in hits if any(kind(match) for kind in kinds) and not match.is_dir()}
-        folders = {match for match in hits if match.is_dir()}
+        folders = set(filter(os.path.isdir, hits))
+        matched = [match for match in hits if match not in folders and any(kind(match) for kind in kinds)]
         for folder in folders:
             if folders.isdisjoint(folder.parents):
-                matched.update(images_in(folder, outside))
-        found = sorted(matched)
+                matched += images_in(folder, outside)
+        found = sorted(dict.fromkeys(matched), key=attrgetter("parts"))
     if not found:
         raise TrtxError(
             "holds no images" if is_folder else "matches no images",
@@ -98,25 +106,26 @@ def matches(pattern: Path, outside: Path | None = None) -> Iterator[Path]:
 
 def images_in(folder: Path, outside: Path | None = None) -> list[Path]:
     """Lists the images in a folder and those below it, sorted."""
-    return sorted(_walk(folder, {os.path.realpath(path) for path in (folder, outside) if path}))
+    return list(_walk(folder, {os.path.realpath(path) for path in (folder, outside) if path}))
 
 
 def _walk(folder: Path, closed: set[str]) -> Iterator[Path]:
-    """Walks a folder, following every link except one that would make a cycle."""
+    """Walks a folder in order, following every link except one that would make a cycle."""
     for entry in _visible(folder):
         if entry.is_dir():
             if not os.access(entry, os.R_OK | os.X_OK):
                 yield Path(entry)  # reading it fails, so it is reported in its turn and the rest still run
             elif (real := os.path.realpath(entry)) not in closed:
                 yield from _walk(Path(entry), closed | {real})
-        elif is_image(path := Path(entry)) and (entry.is_file() or not os.path.exists(entry)):  # noqa: PTH110
-            yield path  # a dangling link too, so that it is reported; never a pipe, which would block
+        # A dangling link is listed too, so that it is reported; never a pipe, which would block.
+        elif _suffix(entry.name) in IMAGE_SUFFIXES and (entry.is_file() or not os.path.exists(entry)):  # noqa: PTH110
+            yield folder / entry.name
 
 
 def _visible(folder: Path) -> Iterable[os.DirEntry[str]]:
-    """Lists a folder without its hidden entries, such as the `._photo.jpg` that macOS leaves."""
+    """Lists a folder by name, without its hidden entries, such as the `._photo.jpg` that macOS leaves."""
     try:
         with os.scandir(folder) as entries:
-            return [entry for entry in entries if not entry.name.startswith(".")]
+            return sorted((entry for entry in entries if entry.name[0] != "."), key=attrgetter("name"))
     except OSError as error:
         raise TrtxError(f"cannot be listed: {error.strerror}", "check the path", place=folder) from error
