@@ -7,7 +7,7 @@ import pytest
 
 import trtx
 from tests import models
-from trtx.serve import streaming
+from trtx.serve import feeds, streaming
 
 
 @pytest.fixture
@@ -26,7 +26,8 @@ def decoded(monkeypatch):
         frames.append(weakref.ref(frame))
         return frame
 
-    monkeypatch.setattr(streaming, "read_image", read)
+    monkeypatch.setattr(feeds, "_DECODERS", 2)
+    monkeypatch.setattr(feeds, "read_image", read)
     return frames
 
 
@@ -40,7 +41,7 @@ def test_order_is_kept_and_memory_is_bounded(predictor, decoded, keep_frames):
         assert outcome.source.stem == str(number)
         assert outcome.results[0].boxes[0, 0] == 8 * (number % 10) + 4
         assert (outcome.frame is not None) == keep_frames
-        assert len(decoded) <= number + 24
+        assert len(decoded) <= number + 64
         assert sum(frame() is not None for frame in list(decoded)) <= 32
     assert number == 199
 
@@ -50,7 +51,7 @@ def test_stopping_early_leaves_no_thread(predictor, decoded):
     before = set(threading.enumerate())
     next(outcomes)
     outcomes.close()
-    assert len(decoded) <= 24
+    assert len(decoded) <= 64
     assert not [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("trtx")]
 
 

@@ -22,7 +22,7 @@ from trtx.formats.manifest import Engine
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, load
 from trtx.serve import sources, streaming
-from trtx.serve.streaming import Outcome
+from trtx.serve.outcomes import Outcome, failed
 from trtx.tasks.image.frames import frame_channels, read_image
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def predict(
     ):
         for path, outcome in zip(paths, _spread(ray, engine, paths, options), strict=True):
             if error := outcome.error:
-                yield streaming.failed(path, TrtxError(error.cause, *error.hints))
+                yield failed(path, TrtxError(error.cause, *error.hints))
             elif keep_frames:
                 yield _with_frame(replace(outcome, source=path), frame_channels(engine.manifest))
             else:
@@ -70,7 +70,7 @@ def _with_frame(outcome: Outcome[Path], channels: int) -> Outcome[Path]:
     try:
         return replace(outcome, frame=read_image(outcome.source, channels))
     except TrtxError as error:
-        return streaming.failed(outcome.source, error)
+        return failed(outcome.source, error)
 
 
 @contextmanager

@@ -47,9 +47,9 @@ class Video:
         if decoder.width * decoder.height > MAX_PIXELS:
             self._container.close()
             raise TrtxError(f"its frames have more than {MAX_PIXELS:,} pixels", "scale it down", place=source)
-        self._size = max(self._container.size or 0, 0)  # in bytes, if the source states it
+        self.size = max(self._container.size or 0, 0)  # in bytes, if the source states it
         # What FFmpeg gives for an open-ended, fragmented MP4 is the length of the fragments seen so far.
-        is_open_ended = "mp4" in self._container.format.name and not (self._stream.frames or self._size)
+        is_open_ended = "mp4" in self._container.format.name and not (self._stream.frames or self.size)
         duration = 0 if is_open_ended else (self._container.duration or 0) / av.time_base
         self.live = isinstance(source, Stream) and not duration
         self._rate = _fraction(self._stream.guessed_rate, 25)
@@ -122,7 +122,7 @@ class Video:
         if index < 0:
             raise TrtxError("holds no frame that can be decoded", "is it the right one?", place=self._source)
         ended = self.live and not self._stopped.is_set()
-        if ended and not _has_finished(self._source, kind, self._size, index + 1):
+        if ended and not _has_finished(self._source, kind, self.size, index + 1):
             raise TrtxError("broke off: the connection was closed or lost", _CHECK, place=self._source)
 
     def _read_geometry(self, first: Any) -> int:
@@ -271,7 +271,7 @@ class Video:
         if reached < declared - max(_SLACK, 1.5 / self._rate):
             cause = f"is cut short: it ends at {reached:.1f} s of {float(declared):.1f} s"
             raise TrtxError(cause, _AGAIN, place=self._source)
-        if damaged or (self._suspect and not self._size):  # a pipe cannot be read again
+        if damaged or (self._suspect and not self.size):  # a pipe cannot be read again
             raise TrtxError("is damaged or cut short: some frames are lost", _AGAIN, place=self._source)
         if self._suspect:  # NVDEC does not say which of the open videos was damaged, so FFmpeg has a look
             deque(Video(self._source).frames(), maxlen=0)
