@@ -7,12 +7,17 @@ import numpy as np
 
 from trtx.formats.manifest import Postprocess
 from trtx.nvidia.cuda import Driver
+from trtx.runtime.usage import Span
+from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.results import Result
 
 
 class Lane(Protocol):
     """One batch at a time, in buffers that are used again for the next."""
+
+    full: bool  # whether the batch has as many frames as the engine takes
+    span: Span | None  # of the latest batch that ran
 
     def prepare(self) -> None:
         """Makes now whatever a batch of any size would make on first use."""
@@ -35,5 +40,8 @@ class Backend(Protocol):
 
     def infer(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The network alone, on tensors whose shapes the engine accepts."""
+
+    def upload(self, frame: Frame) -> np.ndarray | DeviceFrame:
+        """Returns the frame where the engine reads it, and in a form of which regions can be taken."""
 
     def empty_frame(self, height: int, width: int) -> np.ndarray: ...

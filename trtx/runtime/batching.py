@@ -1,31 +1,31 @@
 """A queue that gathers frames from many threads into batches.
 
-Producers copy their frames straight into an open lane's pinned buffer. A worker takes that lane as soon as
-it is free, with however many frames it holds, so batches grow only while the GPU is behind.
+Producers copy their frames straight into an open lane's pinned buffer, in parallel and outside the GIL.
+A full batch starts at once, beside or behind those that are running. A partial one starts only when the
+device is idle, so a lone frame never waits, and a busy device is not given small or padded batches.
 Futures' callbacks run on threads of their own, since one that commits may wait for a worker to make room.
 """
 
 from __future__ import annotations
 
-import asyncio
 import atexit
 import logging
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent import futures
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess
 from trtx.runtime.backend import Backend, Lane
+from trtx.runtime.futures import Future, Group, Outcome, Worker
+from trtx.runtime.usage import Usage
 from trtx.tasks.filtering import ClassChoice
 from trtx.tasks.image.frames import Frame, as_frame, check_several
-from trtx.tasks.results import Result
 
 log = logging.getLogger(__name__)
 
@@ -34,39 +34,28 @@ class QueueFullError(TrtxError, queue.Full):
     """Every buffer was taken for longer than the caller would wait."""
 
 
-class _Worker(threading.Thread):
-    """Runs batches, and none of the user's code."""
-
-    callbacks: list[Callable[[], object]]  # those that its latest batch has made due
-
-
 class _CallbackThread(threading.Thread):
     """Runs the callbacks that workers hand over."""
 
 
-class Future(futures.Future[Result]):
-    """A frame's result, which can be waited for or awaited."""
+class _Part(NamedTuple):
+    """Frames of a group that lie side by side in a batch."""
 
-    def __await__(self) -> Generator[Any, None, Result]:
-        return asyncio.wrap_future(self).__await__()
-
-    def add_done_callback(self, fn: Callable[[futures.Future[Result]], object]) -> None:
-        super().add_done_callback(partial(_call_or_defer, fn))
-
-
-def _call_or_defer(callback: Callable[[Any], object], future: futures.Future[Result]) -> None:
-    if isinstance(thread := threading.current_thread(), _Worker):
-        thread.callbacks.append(partial(callback, future))
-    else:
-        callback(future)
+    group: Group
+    first: int  # in the group
+    places: slice  # in the batch
+    errors: dict[int, Exception]  # of the copies that failed, by their order in this part
 
 
 @dataclass
 class _Batch:
     lane: Lane
-    waiting: list[Future | None] = field(default_factory=list)  # None where the copy failed
-    # An item for each copy that has ended. Unlike a lock, this never makes a producer wait.
-    copied: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
+    full: bool = False  # whether it takes no more frames
+    count: int = 0
+    futures: list[tuple[int, Future]] = field(default_factory=list)  # of single frames, with their places
+    parts: list[_Part] = field(default_factory=list)
+    # A lock for each producer, which holds it until its frames are in, however its commit ends.
+    copies: list[threading.Lock] = field(default_factory=list)
 
 
 class Queue:
@@ -75,33 +64,34 @@ class Queue:
     def __init__(
         self,
         backend: Backend,
-        settings: Postprocess,
+        choose: Callable[..., Postprocess],  # gives the settings, with a frame's own options applied
         streams: int,
         buffers: int,
         channels: int = 3,
-        choose: Callable[..., Postprocess] | None = None,
+        prepared: bool = True,
     ) -> None:
         if not 1 <= streams <= buffers <= 64:
             raise TrtxError(
                 f"{streams} streams cannot share {buffers} buffers", "keep 1 <= streams <= buffers <= 64"
             )
-        self._choose, self._channels = (
-            choose or settings.changed,
-            channels,
-        )  # `choose` applies a frame's options
+        self._choose, self._settings, self._channels = choose, choose(), channels
         self._free = [backend.lane() for _ in range(buffers)]
-        for lane in self._free:
+        for lane in self._free if prepared else ():
             lane.prepare()
         self._batches: deque[_Batch] = deque()  # oldest first; only the last takes more frames
+        self._running = 0  # batches that workers have taken and not given back
+        self._usage = Usage()
         self._closed = False
         self._lock = threading.Lock()
         self._has_room, self._has_work = threading.Condition(self._lock), threading.Condition(self._lock)
         self._callbacks: deque[list[Callable[[], object]]] = deque()  # a list for each finished batch
         self._has_callbacks = threading.Condition(self._lock)
-        self._buffers, self._working = buffers, streams
-        self._threads = [
-            kind(target=target, name="trtx", daemon=True)
-            for kind, target in [(_Worker, self._work), (_CallbackThread, self._call_back)] * streams
+        # A GPU is given one batch more, which keeps it busy while a worker settles a batch's futures.
+        workers = min(streams + (backend.driver is not None), buffers)
+        self._buffers, self._working = buffers, workers
+        self._threads: list[threading.Thread] = [
+            *(Worker(target=self._work, name="trtx", daemon=True) for _ in range(workers)),
+            *(_CallbackThread(target=self._call_back, name="trtx", daemon=True) for _ in range(streams)),
         ]
         for thread in self._threads:
             thread.start()
@@ -122,27 +112,28 @@ class Queue:
         An ordinary array has been copied when this returns. A CUDA array or a pinned frame is read in place,
         and must not change until its future is done. A bad image fails its own future.
         """
-        settings, future = self._choose(conf=conf, iou=iou, classes=classes, agnostic=agnostic), Future()
+        settings, future = self._settings, Future()
+        if not (conf is None and iou is None and classes is None and agnostic is None):
+            settings = self._choose(conf=conf, iou=iou, classes=classes, agnostic=agnostic)
         try:
             frame = as_frame(image, self._channels)
         except TrtxError as error:
             future.set_exception(error)
             return future
-        with self._lock:
-            placed = self._reserve(frame, settings, timeout)
-            if isinstance(placed, Exception):
-                future.set_exception(placed)
-                return future
-            batch, fill = placed
-            index = len(batch.waiting)
-            batch.waiting.append(None)
-        try:
-            fill()
-            batch.waiting[index] = future
-        except Exception as error:
-            future.set_exception(error)
-        finally:
-            batch.copied.put(None)
+        with (copying := threading.Lock()):
+            with self._uncontended():
+                placed = self._reserve(frame, settings, timeout)
+                if isinstance(placed, Exception):
+                    future.set_exception(placed)
+                    return future
+                batch, fill = placed
+                batch.copies.append(copying)
+                index = batch.count - 1
+            try:
+                fill()
+                batch.futures.append((index, future))
+            except Exception as error:
+                future.set_exception(error)
         return future
 
     def commits(self, images: Iterable[Any], **options: Any) -> list[Future]:
@@ -157,11 +148,44 @@ class Queue:
                 committed[-1].set_exception(error)
         return committed
 
+    def _commit_all(self, frames: Sequence[Frame], settings: Postprocess | None = None) -> Group:
+        """Queues frames that are already checked, under one future. It takes the lock once for each batch."""
+        group, settings, first = Group(len(frames)), settings or self._settings, 0
+        while first < len(frames):
+            first += self._commit_part(group, frames, first, settings)
+        return group
+
+    def _commit_part(self, group: Group, frames: Sequence[Frame], first: int, settings: Postprocess) -> int:
+        """Queues the frames from `first` on that fit one batch, and returns how many it dealt with."""
+        with (copying := threading.Lock()):
+            with self._uncontended():
+                placed = self._reserve(frames[first], settings, None)
+                if isinstance(placed, Exception):
+                    group.settle(first, [placed])  # nobody has its future yet, so no callback runs
+                    return 1
+                batch, start, fills = placed[0], placed[0].count - 1, [placed[1]]
+                batch.copies.append(copying)
+                with suppress(TrtxError, MemoryError):  # the frame is refused again, as the next part's first
+                    for index in range(first + 1, len(frames)):
+                        if not (fill := self._join(batch, frames[index], settings)):
+                            break
+                        fills.append(fill)
+            errors: dict[int, Exception] = {}
+            for fill in dict.fromkeys(fills):  # frames from one CUDA stream share their wait for it
+                try:
+                    fill()
+                except Exception as error:
+                    errors |= {index: error for index, each in enumerate(fills) if each is fill}
+            batch.parts.append(_Part(group, first, slice(start, start + len(fills)), errors))
+        return len(fills)
+
     def close(self, *, cancel: bool = False) -> None:
         """Settles every future: those that wait are run, or with `cancel` are cancelled."""
         with self._lock:
             self._closed = True
-            waiting = [future for batch in self._batches for future in batch.waiting if future and cancel]
+            batches = self._batches if cancel else ()
+            waiting: list[Future | Group] = [future for batch in batches for _, future in batch.futures]
+            waiting += [part.group for batch in batches for part in batch.parts]
             self._has_work.notify_all()
             self._has_room.notify_all()
         for future in waiting:
@@ -169,6 +193,8 @@ class Queue:
         if threading.current_thread() not in self._threads:  # a future's callback may close the queue
             for thread in self._threads:
                 thread.join()
+            if self._free:
+                log.debug("the queue ran %s", self._usage)
             self._free.clear()
             atexit.unregister(self.close)
 
@@ -177,6 +203,16 @@ class Queue:
 
     def __exit__(self, kind: object, *_: object) -> None:
         self.close(cancel=kind is not None)
+
+    def _uncontended(self) -> threading.Lock:
+        """Returns the lock once it is free.
+
+        A thread that blocks on a lock wakes owning it but not the GIL, so the next one blocks too. Under
+        load that convoy never ends, and costs every frame two more switches of thread.
+        """
+        while self._lock.locked():
+            time.sleep(50e-6)
+        return self._lock
 
     def _reserve(
         self, frame: Frame, settings: Postprocess, timeout: float | None
@@ -189,11 +225,12 @@ class Queue:
                 threading.current_thread(), _CallbackThread
             )
             try:
-                if admitted and self._batches and (fill := self._batches[-1].lane.reserve(frame, settings)):
+                if admitted and self._batches and (fill := self._join(self._batches[-1], frame, settings)):
                     return self._batches[-1], fill
                 if admitted and self._free and (fill := self._free[-1].reserve(frame, settings)):
-                    self._batches.append(_Batch(self._free.pop()))
-                    self._has_work.notify()
+                    lane = self._free.pop()
+                    self._batches.append(_Batch(lane, lane.full, 1))
+                    self._wake_worker()
                     return self._batches[-1], fill
             except (TrtxError, MemoryError) as error:
                 return error
@@ -201,8 +238,26 @@ class Queue:
                 raise QueueFullError("the queue is full", "commit more slowly, wait longer, or add buffers")
         raise TrtxError("the queue is closed", "commit before closing it")
 
+    def _join(self, batch: _Batch, frame: Frame, settings: Postprocess) -> Callable[[], None] | None:
+        """Takes a place in a batch that is waiting, if it has one for this frame. The lock is held."""
+        if batch.full:
+            return None
+        if fill := batch.lane.reserve(frame, settings):
+            batch.count += 1
+        if not fill or batch.lane.full:
+            batch.full = True
+            self._wake_worker()
+        return fill
+
+    def _is_due(self) -> bool:
+        return bool(self._batches) and (self._batches[0].full or not self._running)
+
+    def _wake_worker(self) -> None:
+        if self._is_due():
+            self._has_work.notify()
+
     def _work(self) -> None:
-        worker = cast(_Worker, threading.current_thread())
+        worker = cast(Worker, threading.current_thread())
         try:
             while (batch := self._take()) is not None:
                 worker.callbacks = []
@@ -217,25 +272,29 @@ class Queue:
                 self._has_callbacks.notify_all()
 
     def _run(self, batch: _Batch) -> None:
-        waiting = [
-            future if future and future.set_running_or_notify_cancel() else None for future in batch.waiting
+        futures = [
+            (index, future) for index, future in batch.futures if future.set_running_or_notify_cancel()
         ]
-        outcome: list[Result] | Exception
+        outcomes: Sequence[Outcome]
         try:
-            outcome = batch.lane.run()
+            outcomes, span = batch.lane.run(), batch.lane.span
         except Exception as error:
-            outcome = error
+            outcomes, span = [error] * batch.count, None
         # The lane goes back first, so that whoever sees a result finds room for the next frame.
-        with self._lock:
+        with self._uncontended():
             self._free.append(batch.lane)
+            self._running -= 1
+            if span:
+                self._usage.add(span)
+            self._wake_worker()
             self._has_room.notify_all()
-        for index, future in enumerate(waiting):
-            if future is None:
-                continue
-            if isinstance(outcome, Exception):
+        for index, future in futures:
+            if isinstance(outcome := outcomes[index], Exception):
                 future.set_exception(outcome)
             else:
-                future.set_result(outcome[index])
+                future.set_result(outcome)
+        for group, first, places, errors in batch.parts:
+            group.settle(first, [errors.get(index, each) for index, each in enumerate(outcomes[places])])
 
     def _call_back(self) -> None:
         while True:
@@ -252,11 +311,13 @@ class Queue:
                     log.exception("a future's callback failed")
 
     def _take(self) -> _Batch | None:
-        with self._lock:
-            self._has_work.wait_for(lambda: self._batches or self._closed)
+        with self._uncontended():
+            self._has_work.wait_for(lambda: self._is_due() or self._closed)
             if not self._batches:
                 return None
             batch = self._batches.popleft()
-        for _ in batch.waiting:
-            batch.copied.get()
+            self._running += 1
+            self._wake_worker()
+        for copying in batch.copies:
+            copying.acquire()
         return batch

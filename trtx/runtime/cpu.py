@@ -1,5 +1,6 @@
 """The CPU backend: the reference between the CPU's pre- and post-processing."""
 
+import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -9,10 +10,12 @@ from trtx.formats.manifest import Engine, Postprocess
 from trtx.nvidia.cuda import Driver
 from trtx.reference import interpreter, plugin_calls, stored
 from trtx.runtime.sizing import Sizing
+from trtx.runtime.usage import Span
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame, frame_channels, is_on_device
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.preprocess import to_tensor
+from trtx.tasks.image.yuv import YuvFrame
 from trtx.tasks.postprocess import interpret
 from trtx.tasks.results import Result
 
@@ -32,8 +35,18 @@ class CpuBackend:
     def infer(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return interpreter.run(self.graph, inputs)
 
+    def upload(self, frame: Frame) -> np.ndarray:
+        frame = _on_host(frame)
+        return frame.to_bgr() if isinstance(frame, YuvFrame) else frame
+
     def empty_frame(self, height: int, width: int) -> np.ndarray:
         return np.empty((height, width, frame_channels(self.manifest)), np.uint8)
+
+
+def _on_host(frame: Frame) -> np.ndarray | YuvFrame:
+    if isinstance(frame, DeviceFrame) or is_on_device(frame):
+        raise TrtxError("a CPU engine cannot read a CUDA array", "copy it to the host, or build for TensorRT")
+    return frame
 
 
 class CpuLane:
@@ -41,25 +54,27 @@ class CpuLane:
         self._backend, self._manifest = backend, backend.manifest
         self._sizing = Sizing(self._manifest)
         self._slots: list[tuple[Placement, Postprocess, np.ndarray]] = []
+        self.full = False
+        self.span: Span | None = None
 
     def prepare(self) -> None:
         """It keeps nothing between batches."""
 
     def reserve(self, frame: Frame, settings: Postprocess) -> Callable[[], None] | None:
-        if isinstance(frame, DeviceFrame) or is_on_device(frame):
-            raise TrtxError(
-                "a CPU engine cannot read a CUDA array", "copy it to the host, or build for TensorRT"
-            )
+        pixels = _on_host(frame)
         placement = self._sizing.place((frame.shape[0], frame.shape[1]))
         if self._slots and not self._sizing.joins(placement, self._slots[0][0], len(self._slots)):
             return None
         tensor = np.zeros((self._sizing.channels, *placement.network), np.float32)
         self._slots.append((placement, settings, tensor))
-        return lambda: np.copyto(tensor, to_tensor(frame, placement, self._manifest.preprocess, len(tensor)))
+        self.full = len(self._slots) == self._sizing.capacity(placement.network)
+        return lambda: np.copyto(tensor, to_tensor(pixels, placement, self._manifest.preprocess, len(tensor)))
 
     def run(self) -> list[Result]:
-        slots, self._slots = self._slots, []
+        slots, self._slots, self.full = self._slots, [], False
+        started = time.perf_counter()
         batch = np.zeros(self._sizing.shape(len(slots), slots[0][0].network), np.float32)
         batch[: len(slots)] = [tensor for _, _, tensor in slots]
         outputs = self._backend.infer({self._manifest.inputs[0].name: batch})
+        self.span = Span(len(slots), len(batch), started, time.perf_counter())
         return [interpret(outputs, index, self._manifest, *slot[:2]) for index, slot in enumerate(slots)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,8 @@ from trtx.nvidia import cuda
 from trtx.runtime.backend import Backend, Lane
 from trtx.runtime.batching import Queue
 from trtx.tasks.filtering import ClassChoice, settings_for
-from trtx.tasks.image.frames import as_frame, check_several, frame_channels
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import Frame, as_frame, check_several, frame_channels
 from trtx.tasks.image.placement import unmoved
 from trtx.tasks.postprocess import interpret
 from trtx.tasks.results import Labels, Outputs, Result
@@ -72,14 +74,22 @@ class Predictor:
     """Call it with an image: a path, encoded bytes, a BGR uint8 array on the host or the GPU, or a PIL image.
 
     Threads may share it; their calls take turns. For throughput, use `queue`.
+    Close it, or use it in a `with` block, to free the GPU's memory at a time of your choosing.
     """
 
     def __init__(self, engine: Engine, backend: Backend) -> None:
         self.manifest = engine.manifest
-        self._backend = backend
+        self._open: Backend | None = backend
+        self._queues: weakref.WeakSet[Queue] = weakref.WeakSet()
         self._channels = frame_channels(self.manifest)
         self._lock = threading.Lock()
         self._lane: Lane | None = None
+
+    @property
+    def _backend(self) -> Backend:
+        if (backend := self._open) is None:
+            raise TrtxError("the predictor is closed", "load the engine again")
+        return backend
 
     def __call__(
         self,
@@ -123,8 +133,19 @@ class Predictor:
 
     def queue(self, *, streams: int = 2, buffers: int = 4) -> Queue:
         """A queue for throughput. It runs `streams` batches at once, and holds at most `buffers` in all."""
+        return self._queue(streams, buffers)
+
+    def _queue(self, streams: int = 2, buffers: int = 4, *, prepared: bool = True) -> Queue:
+        """One that is not `prepared` opens sooner, and makes each batch size's buffers on first use."""
         choose = partial(settings_for, self.manifest)
-        return Queue(self._backend, self.manifest.postprocess, streams, buffers, self._channels, choose)
+        with self._lock:
+            queue = Queue(self._backend, choose, streams, buffers, self._channels, prepared)
+            self._queues.add(queue)
+        return queue
+
+    def _upload(self, frame: Frame) -> np.ndarray | DeviceFrame:
+        """Puts a frame where the engine reads it, so that its regions run with no further upload."""
+        return self._backend.upload(frame)
 
     def infer(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The network alone: tensors in, by name if there are several, and every output back."""
@@ -137,6 +158,25 @@ class Predictor:
     def empty_frame(self, height: int, width: int) -> np.ndarray:
         """A frame to decode into. On a GPU it is pinned, which saves a copy each time that it is run."""
         return self._backend.empty_frame(height, width)
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Closes its queues, as `Queue.close` does, and frees the engine. Results stay valid."""
+        # The queues close first, and outside the lock, since their callbacks may still call the predictor.
+        while True:
+            with self._lock:
+                queues = list(self._queues)
+                self._queues.clear()
+                if not queues:
+                    self._lane = self._open = None
+                    return
+            for queue in queues:
+                queue.close(cancel=cancel)
+
+    def __enter__(self) -> Predictor:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close(cancel=kind is not None)
 
 
 def results_of_tensors(

@@ -5,6 +5,8 @@ from functools import lru_cache
 from trtx.formats.manifest import Manifest, Range
 from trtx.tasks.image.placement import Placement, Size, place
 
+FRAME_SIZES = 4096  # whose geometry is remembered; a folder of photographs has hundreds
+
 
 class Sizing:
     def __init__(self, manifest: Manifest) -> None:
@@ -14,7 +16,7 @@ class Sizing:
         self._largest = max(self._ranges, key=lambda shapes: shapes.max[2] * shapes.max[3])
         self.opt: Size = (manifest.image.opt[2], manifest.image.opt[3])
         # These are asked for every frame.
-        self.place = lru_cache(256)(self._place)
+        self.place = lru_cache(FRAME_SIZES)(self._place)
         self.capacity = lru_cache(256)(self._capacity)
         self.shape = lru_cache(256)(self._shape)
 
@@ -40,10 +42,16 @@ class Sizing:
         return max(shapes.max[0] for shapes in self._taking(size))
 
     def _shape(self, frames: int, size: Size, rounded: bool = False) -> tuple[int, int, int, int]:
-        """`rounded` pads the batch to a power of two, so that a few CUDA graphs serve every count."""
-        wanted = 1 << (frames - 1).bit_length() if rounded else frames
+        """`rounded` pads the batch, so that a few CUDA graphs serve every count."""
+        wanted = _rounded(frames) if rounded else frames
         fitting = (shapes for shapes in self._taking(size) if frames <= shapes.max[0])
         return min(min(max(wanted, shapes.min[0]), shapes.max[0]) for shapes in fitting), self.channels, *size
 
     def _taking(self, size: Size) -> list[Range]:
         return [shapes for shapes in self._ranges if (*shapes.min[:2], *size) in shapes]
+
+
+def _rounded(frames: int) -> int:
+    """Rounds up to 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on. Each size costs every lane a context."""
+    power = 1 << (frames - 1).bit_length()
+    return power * 3 // 4 if 8 < frames <= power * 3 // 4 else power

@@ -120,7 +120,8 @@ class Suppression:
         self._keys, self._passed = driver.allocate(2 * batch * count * 8), driver.allocate(batch * 4)
         size = batch * (1 + max_objects * self.width) * 4
         self.kept, pinned = driver.allocate(size), driver.pin(size)
-        self._results = pinned.array.view(np.float32).reshape(batch, -1)
+        # For each frame, the number of rows and then room for them all.
+        self._results, self._stride = pinned.array.data.cast("f"), 1 + max_objects * self.width
         pointers = (pointer, self._keys.pointer, self._passed.pointer, self.kept.pointer, pinned.pointer)
         self._settings = struct.pack(
             "<5Q5i4x", *pointers, count, self.width, max_objects, point_size, rotated
@@ -131,5 +132,8 @@ class Suppression:
             self._driver.launch(kernel, grid, block, struct.pack("<Q", frames) + self._settings, stream)
 
     def rows(self, index: int) -> np.ndarray:
-        results = self._results[index]
-        return results[1 : 1 + int(results[0]) * self.width].reshape(-1, self.width).copy()
+        """Copies out a frame's rows. NumPy's own copy may hand the GIL over, which costs far more."""
+        start = index * self._stride + 1
+        count = int(self._results[start - 1])
+        copied = bytearray(self._results[start : start + count * self.width])
+        return np.ndarray((count, self.width), np.float32, copied)

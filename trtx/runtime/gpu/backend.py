@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from trtx.nvidia.cuda import Driver, Stream
 from trtx.nvidia.engines import layout
 from trtx.nvidia.engines.plan import Context, Plan
 from trtx.runtime.gpu.lane import GpuLane
+from trtx.runtime.gpu.uploading import Uploader
+from trtx.runtime.sizing import Sizing
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame, frame_channels
 
@@ -24,10 +27,19 @@ class GpuBackend:
         self.driver: Driver | None = driver
         self._gpu_nms = gpu_nms
         self._pinned = PinnedFrames(driver)
+        self._uploader = Uploader(driver)
         self._latest: tuple[dict[str, tuple[int, ...]], Context, Stream] | None = None
 
     def lane(self) -> GpuLane:
-        return GpuLane(self.plan, self._gpu_nms, self._pinned.locate)
+        return GpuLane(self.plan, self._sizing, self._gpu_nms, self._pinned.locate)
+
+    @cached_property
+    def _sizing(self) -> Sizing:
+        """The lanes share it, and so what it remembers. An engine that takes no images has none."""
+        return Sizing(self.plan.manifest)
+
+    def upload(self, frame: Frame) -> DeviceFrame:
+        return self._uploader.upload(frame)
 
     def empty_frame(self, height: int, width: int) -> np.ndarray:
         return self._pinned.allocate(height, width, frame_channels(self.plan.manifest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -10,6 +11,7 @@ from trtx.nvidia.engines.plan import Plan
 from trtx.runtime.gpu.pipeline import Pipeline, Slot
 from trtx.runtime.gpu.staging import Staging
 from trtx.runtime.sizing import Sizing
+from trtx.runtime.usage import Span
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.results import Result
 
@@ -17,10 +19,12 @@ MAX_PIPELINES = 32  # input shapes whose buffers and graphs are kept
 
 
 class GpuLane:
-    def __init__(self, plan: Plan, gpu_nms: bool, locate: Callable[[Frame], Frame]) -> None:
+    def __init__(self, plan: Plan, sizing: Sizing, gpu_nms: bool, locate: Callable[[Frame], Frame]) -> None:
         self._driver, self._locate = plan.driver, locate
-        self._sizing = Sizing(plan.manifest)
+        self._sizing = sizing
         self._slots: list[Slot] = []
+        self.full = False
+        self.span: Span | None = None
         with plan.driver.current():
             self.stream, scratch = plan.driver.stream(), plan.scratch()
         height, width = self._sizing.opt
@@ -47,6 +51,7 @@ class GpuLane:
         fill = self.staging.reserve(self._locate(frame), placement, settings)
         if fill is not None:
             self._slots.append((placement, settings))
+            self.full = len(self._slots) == self._sizing.capacity(placement.network)
         return fill
 
     @property
@@ -58,11 +63,14 @@ class GpuLane:
         try:
             shape = self.shape
             with self._driver.current():
+                pipeline, started = self.pipeline(shape), time.perf_counter()
                 self.staging.upload(shape[0])
-                return self.pipeline(shape).run(self.staging.frames, self._slots)
+                results = pipeline.run(self.staging.frames, self._slots)
+            self.span = Span(len(results), shape[0], started, pipeline.ended)
+            return results
         finally:
             self.clear()
 
     def clear(self) -> None:
         self.staging.clear()
-        self._slots = []
+        self._slots, self.full = [], False

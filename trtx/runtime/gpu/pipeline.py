@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +21,9 @@ from trtx.tasks.results import Result
 
 Slot = tuple[Placement, Postprocess]
 
+# TensorRT does not promise that one thread may make a context while another makes one or captures a graph.
+_SETTING_UP = threading.Lock()
+
 
 class Pipeline:
     def __init__(
@@ -26,7 +31,8 @@ class Pipeline:
     ) -> None:
         manifest, (image,), driver = plan.manifest, plan.manifest.inputs, plan.driver
         self._manifest, self._driver, self._stream = manifest, driver, stream
-        self.context = Context(plan, {image.name: shape}, scratch, stream)
+        with _SETTING_UP:
+            self.context = Context(plan, {image.name: shape}, scratch, stream)
         self.letterbox = Letterbox(
             driver, image, shape, self.context.buffers[image.name].pointer, manifest.preprocess
         )
@@ -43,6 +49,8 @@ class Pipeline:
             pinned = driver.pin(math.prod(size) * np.dtype(tensor.dtype).itemsize)
             self._outputs[tensor.name] = pinned.array.view(tensor.dtype).reshape(size)
         self._captured: tuple[int, Graph] | None = None
+        self._has_extra_outputs = bool(extra_outputs(manifest))
+        self.ended = 0.0  # when the latest batch left the GPU, by `time.perf_counter`
 
     def finish(self, frames: int, stream: Stream) -> None:
         if self._stage:
@@ -59,6 +67,8 @@ class Pipeline:
         while (results := self._stage.results([placement for placement, _ in slots])) is None:
             self._captured = None  # the graph holds the address of a buffer that was too small
             self._launch(frames)
+        if not self._has_extra_outputs:
+            return list(results)
         return [with_extra_outputs(x, self._outputs, index, manifest) for index, x in enumerate(results)]
 
     def _launch(self, frames: int) -> None:
@@ -68,8 +78,10 @@ class Pipeline:
             self.finish(frames, stream)
 
         if self._captured is None or self._captured[0] != frames:
-            enqueue(self._stream)  # TensorRT sets things up in its first run, which cannot be captured
-            self._driver.synchronize(self._stream)
-            self._captured = frames, self._driver.capture(enqueue, self._stream)
+            with _SETTING_UP:
+                enqueue(self._stream)  # TensorRT sets things up in its first run, which cannot be captured
+                self._driver.synchronize(self._stream)
+                self._captured = frames, self._driver.capture(enqueue, self._stream)
         self._captured[1](self._stream)
         self._driver.synchronize(self._stream)
+        self.ended = time.perf_counter()

@@ -3,14 +3,16 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache, partial
 
 import numpy as np
 
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess, Preprocess
 from trtx.nvidia.cuda import Driver, Stream
 from trtx.runtime.gpu.filters import Filters
+from trtx.runtime.sizing import FRAME_SIZES
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.image.orientation import steps
@@ -24,13 +26,6 @@ _FRAME = struct.Struct(f"<Q3q{_CHROMA.size}s{_GEOMETRY.size}s2fiQi4x")
 _BLANK = _FRAME.pack(0, 0, 0, 0, b"", b"", float("inf"), 0, 0, 0, 0)  # all padding, and nothing passes
 
 
-@dataclass(frozen=True)
-class _Sampling:
-    rows: np.ndarray | None  # those to upload, if not all
-    whole: bytes  # the geometry, for a frame that has all its rows
-    packed: bytes
-
-
 def sampled_rows(placement: Placement) -> np.ndarray:
     """[resized rows, 1 or 2]: the frame's rows that letterbox.cu blends for each."""
     source, resized = int(placement.window[0]), placement.size[0]
@@ -40,21 +35,37 @@ def sampled_rows(placement: Placement) -> np.ndarray:
     return int(placement.origin[0]) + np.clip(below.astype(np.intp)[:, None] + np.arange(taps), 0, source - 1)
 
 
-@lru_cache(256)
-def _sampling(p: Placement, skip_rows: bool) -> _Sampling:
-    def geometry(packed: int) -> bytes:
-        return _GEOMETRY.pack(*p.origin, *p.window, *p.frame, *p.corner, *p.size, packed, *p.offset, *p.gain)
+@lru_cache(FRAME_SIZES)
+def _geometry(p: Placement, packed: int = 0) -> bytes:
+    return _GEOMETRY.pack(*p.origin, *p.window, *p.frame, *p.corner, *p.size, packed, *p.offset, *p.gain)
 
-    if skip_rows and (rows := sampled_rows(p)).size < p.frame[0]:
-        return _Sampling(rows.ravel(), geometry(0), geometry(rows.shape[1]))
-    return _Sampling(None, geometry(0), geometry(0))
+
+@lru_cache(256)
+def _sampling(placement: Placement, skip_rows: bool) -> tuple[np.ndarray | None, bytes]:
+    """Returns the rows of a host frame to upload, if not all, and the geometry of what is uploaded."""
+    height = placement.frame[0]
+    if skip_rows and placement.size[0] < height and (rows := sampled_rows(placement)).size < height:
+        return rows.ravel(), _geometry(placement, rows.shape[1])
+    return None, _geometry(placement)
+
+
+@lru_cache(64)
+def _waiter(driver: Driver, stream: int | None) -> Callable[[], None]:
+    """Returns what waits for a producer's stream. Its frames share one, so a batch of them waits once."""
+
+    def wait() -> None:
+        if stream is not None:
+            with driver.current():
+                driver.wait_for_producer(stream)
+
+    return wait
 
 
 def _copy(frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray) -> None:
     if rows is None:
-        np.copyto(target, frame)
+        target[...] = frame
     elif frame.flags.c_contiguous:
-        np.take(frame, rows, 0, target, "clip")  # "clip" copies with no buffer between
+        frame.take(rows, 0, target, "clip")  # "clip" copies with no buffer between
     else:  # `take` would first copy the whole frame
         target[...] = frame[rows]
 
@@ -94,50 +105,51 @@ class Staging:
         self._borrowed: list[Frame] = []  # kept alive until the batch has run
         self._filters = Filters(driver, stream)
         self._count = 0
+        self._wanted = 0  # bytes of pixels to grow to, once the batch that ran out of room has gone
         self._allocate(capacity * pixels * 3)
 
     def _allocate(self, pixel_bytes: int) -> None:
         size = self._start + pixel_bytes
         with self._driver.current():
             self._host, self._device = self._driver.pin(size).array, self._driver.allocate(size)
-        self.frames = self._device.pointer  # moves only when a frame larger than any before makes it grow
+        self.frames = self._device.pointer  # moves only when larger frames make it grow
 
     def reserve(self, frame: Frame, placement: Placement, settings: Postprocess) -> Callable[[], None] | None:
         """As `Lane.reserve`, but the caller counts the frames."""
-        sampling = _sampling(placement, self._skip_rows)
-        if isinstance(frame, YuvFrame):
-            return self._reserve_yuv(frame, sampling, settings)
         if isinstance(frame, DeviceFrame):
             self._borrowed.append(frame)
-            self._describe(frame.pointer, frame.strides, sampling.whole, settings)
-            return partial(self._wait, frame.stream)
-        height, (_, width, channels) = len(frame if sampling.rows is None else sampling.rows), frame.shape
+            self._describe(frame.pointer, frame.strides, _geometry(placement), settings)
+            return _waiter(self._driver, frame.stream)
+        if isinstance(frame, YuvFrame):
+            return self._reserve_yuv(frame, placement, settings)
+        rows, geometry = _sampling(placement, self._skip_rows)
+        height, (_, width, channels) = len(frame if rows is None else rows), frame.shape
         size = height * width * channels
         if not self._make_room(size):
             return None
         target = self._host[self._end : self._end + size].reshape(height, width, channels)
-        self._describe(self.frames + self._end, (width * channels, channels, 1), sampling.packed, settings)
-        if self._capacity == 1 and sampling.rows is None and frame.flags.c_contiguous:
+        self._describe(self.frames + self._end, (width * channels, channels, 1), geometry, settings)
+        if self._capacity == 1 and rows is None and frame.flags.c_contiguous:
             return partial(self._send, frame)
         self._end += size
-        return partial(_copy, frame, sampling.rows, target)
+        return partial(_copy, frame, rows, target)
 
     def _reserve_yuv(
-        self, frame: YuvFrame, sampling: _Sampling, settings: Postprocess
+        self, frame: YuvFrame, placement: Placement, settings: Postprocess
     ) -> Callable[[], None] | None:
-        geometry, halved = sampling.whole, frame.subsampled
+        geometry, halved = _geometry(placement), frame.subsampled
         if frame.on_device:
             self._borrowed.append(frame)
             planes = [plane for plane in frame.planes if isinstance(plane, DeviceFrame)]
-            fills = [partial(self._wait, stream) for stream in {plane.stream for plane in planes}]
+            fills = [_waiter(self._driver, stream) for stream in {plane.stream for plane in planes}]
         else:
             arrays = [plane for plane in frame.planes if isinstance(plane, np.ndarray)]
             rows: list[np.ndarray | None] = [None] * len(arrays)
             # Each sampled row brings its own row of chroma, so skipping does not always save bytes.
-            sampled = sampling.rows if frame.orientation == 1 else None
+            sampled, packed = _sampling(placement, self._skip_rows and frame.orientation == 1)
             if sampled is not None and sum(len(sampled) * x[0].size - x.size for x in arrays) < 0:
                 rows = [sampled, *[sampled >> int(halved[0])] * (len(arrays) - 1)]
-                geometry, halved = sampling.packed, (False, halved[1])
+                geometry, halved = packed, (False, halved[1])
             shapes = [(len(x if r is None else r), *x.shape[1:]) for x, r in zip(arrays, rows, strict=True)]
             if not self._make_room(sum(map(math.prod, shapes))):
                 return None
@@ -160,11 +172,19 @@ class Staging:
 
     def _make_room(self, size: int) -> bool:
         """Returns whether that many more bytes fit. The buffers can grow only while the batch is empty."""
-        if self._end + size > len(self._host):
-            if self._count:
-                return False
+        if self._wanted and not self._count:
+            wanted, self._wanted = self._wanted, 0
+            with suppress(TrtxError, MemoryError):  # the frames still run, in smaller batches
+                self._allocate(wanted)
+        if self._end + size <= len(self._host):
+            return True
+        if not self._count:
             self._allocate(self._room_for(size))
-        return True
+            return True
+        room = self._room_for(-(-(self._end - self._start + size) // (self._count + 1)))
+        if self._start + room > len(self._host):
+            self._wanted = room
+        return False
 
     def _room_for(self, size: int) -> int:
         """A whole batch of such frames, up to 256 MB, rounded up so that the buffers seldom grow."""
@@ -187,11 +207,6 @@ class Staging:
     def _send(self, frame: np.ndarray) -> None:
         with self._driver.current():
             self._driver.upload(self.frames + self._start, frame, self._stream)
-
-    def _wait(self, stream: int | None) -> None:
-        if stream is not None:
-            with self._driver.current():
-                self._driver.wait_for_producer(stream)
 
     def upload(self, batch: int) -> None:
         """All that has not gone up yet. Places in the batch that no frame has taken are left blank."""

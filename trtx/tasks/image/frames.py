@@ -1,6 +1,7 @@
 """What users hand over as an image, as bytes on the host or the GPU: BGR, YUV, or a model's own bands."""
 
 import io
+import operator
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -87,6 +88,21 @@ def as_frame(image: Any, channels: int = 3) -> Frame:
 
 def is_on_device(frame: Frame) -> bool:
     return frame.on_device if isinstance(frame, YuvFrame) else isinstance(frame, DeviceFrame)
+
+
+def region(
+    frame: np.ndarray | DeviceFrame, top: int, left: int, height: int, width: int
+) -> np.ndarray | DeviceFrame:
+    """Returns a view of a rectangle that lies inside the frame."""
+    top, left, height, width = map(operator.index, (top, left, height, width))
+    if not (0 <= top < top + height <= frame.shape[0] and 0 <= left < left + width <= frame.shape[1]):
+        raise TrtxError(
+            f"{width}x{height} pixels at ({left}, {top}) are no region of {frame.shape[1]}x{frame.shape[0]}"
+        )
+    if isinstance(frame, np.ndarray):
+        return frame[top : top + height, left : left + width]
+    pointer = frame.pointer + top * frame.strides[0] + left * frame.strides[1]
+    return replace(frame, pointer=pointer, shape=(height, width))
 
 
 def to_bgr(frame: np.ndarray | YuvFrame) -> np.ndarray:
