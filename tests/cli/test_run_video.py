@@ -12,7 +12,6 @@ import pytest
 
 from tests import mediamtx, models, videos
 from trtx.formats.catalog import ROOT
-from trtx.serve import streaming
 from trtx.serve.video import Video
 
 PICTURES = [videos.picture(index) for index in range(40)]
@@ -90,9 +89,8 @@ def test_a_dropped_rtsp_connection_fails_and_keeps_what_has_run(trtx, tmp_path, 
                 server.stop()
 
     monkeypatch.setattr(Video, "frames", frames)
-    monkeypatch.setitem(streaming.predict_in_chunks.__kwdefaults__, "retry", 0)
     with mediamtx.Server(tmp_path) as server:
-        ran = trtx("run hot.engine --json --save out", server.url(), status=1)
+        ran = trtx("run hot.engine --json --save out --retry 0", server.url(), status=1)
     assert f"{server.url()}: broke off" in ran.err
     (saved,) = Path("out").iterdir()
     assert len(videos.read(saved)) == ran.out.count('"label": "red"') >= 4

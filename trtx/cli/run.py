@@ -15,8 +15,10 @@ from trtx.cli.signals import uninterrupted
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Manifest, read_engine
 from trtx.runtime.predictor import load
-from trtx.serve import cluster, sources, streaming
+from trtx.serve import cluster, sources, streaming, tracking
 from trtx.serve.decoders import DECODERS
+from trtx.serve.outcomes import Outcome
+from trtx.serve.video_feed import RETRY
 from trtx.serve.writers import Coco, Pictures, Writer, YoloText
 from trtx.tasks.filtering import settings_for
 from trtx.tasks.results import describe
@@ -47,6 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-objects", metavar="N", type=int)
     add("--classes", metavar="LIST", action="append", help="keep only these names or numbers: person,car")
     add("--agnostic", action="store_true", help="let a box suppress those of other classes too")
+    add("--track", action="store_true", help="give each object of a video an id that it keeps")
+    add("--together", action="store_true", help="run all the sources at once; a live one implies this")
+    add(
+        "--retry",
+        metavar="SECONDS",
+        type=float,
+        default=RETRY,
+        help="how long lost live sources are tried again once no other plays: 0 is never, inf is for ever",
+    )
     where = parser.add_mutually_exclusive_group().add_argument
     where("--device", metavar="N", type=int, default=0)
     where("--ray", metavar="ADDRESS", help="spread the images over a Ray cluster: HOST:PORT, or auto")
@@ -80,25 +91,42 @@ def run(arguments: argparse.Namespace) -> int:
     given = {name: getattr(arguments, name) for name in ("conf", "iou", "max_objects", "classes", "agnostic")}
     settings = settings_for(engine.manifest, **given)  # so that a mistake shows before any file is written
     options = {name: getattr(settings, name) for name in given} | {"driver": arguments.driver}
+    if arguments.track:
+        tracking.check(engine.manifest, found)
     with ExitStack() as stack:
         writers = [stack.enter_context(_finishing(w)) for w in _writers(arguments, engine.manifest, found)]
         printer = _Printer(arguments.json)
+        stack.callback(printer.flush)
         keep_frames = any(writer.needs_frames for writer in writers)
         if arguments.ray is None:
             predictor = load(engine, device=arguments.device, **options)
-            outcomes = streaming.predict(predictor, found, keep_frames=keep_frames, decoder=arguments.decoder)
+            chunks = streaming.predict_in_chunks(
+                predictor,
+                found,
+                keep_frames=keep_frames,
+                decoder=arguments.decoder,
+                together=arguments.together,
+                track=arguments.track,
+                retry=arguments.retry,
+            )
+            stack.enter_context(closing(chunks))
         else:
             outcomes = cluster.predict(arguments.ray, engine, found, options, keep_frames=keep_frames)
-        for outcome in stack.enter_context(closing(outcomes)):
-            if outcome.error:
-                tqdm.write(str(outcome.error), sys.stderr)
-                failures += 1
-                continue
-            with uninterrupted():
-                for writer in writers:
-                    writer.write(outcome)
-            printer.write(outcome)  # last, so that what has been printed has been saved
-            successes += 1
+            chunks = ([outcome] for outcome in stack.enter_context(closing(outcomes)))
+        for chunk in chunks:
+            for outcome in chunk:
+                if outcome.error:
+                    printer.flush()
+                    tqdm.write(str(outcome.error), sys.stderr)
+                    failures += 1
+                    continue
+                if writers:
+                    with uninterrupted():
+                        for writer in writers:
+                            writer.write(outcome)
+                printer.add(outcome)  # last, so that what has been printed has been saved
+                successes += 1
+            printer.flush()
     return 0 if not failures else 1 if successes else 2
 
 
@@ -128,13 +156,20 @@ class _Printer:
         self._file = sys.stdout  # Ray's own printing is turned away from it later
         # A terminal shows the progress bar too.
         self._print = partial(tqdm.write if self._file.isatty() else print, file=self._file)
+        self._lines: list[str] = []
 
-    def write(self, outcome: streaming.Outcome) -> None:
+    def add(self, outcome: Outcome) -> None:
         name, moment = str(outcome.source), outcome.moment
         when = {"frame": moment.index, "time": round(moment.seconds, 3)} if moment else {}
         for result in outcome.results:
             if self._as_json:
-                self._print(json.dumps({"source": name, **when, **result.to_json()}))
+                self._lines.append(json.dumps({"source": name, **when, **result.to_json()}))
             else:
-                self._print(describe(f"{name}, frame {moment.index}" if moment else name, result))
-        self._file.flush()  # a program may be reading a live source's results through a pipe
+                self._lines.append(describe(f"{name}, frame {moment.index}" if moment else name, result))
+
+    def flush(self) -> None:
+        """Prints the lines that have been added, in one write."""
+        lines, self._lines = self._lines, []
+        if lines:
+            self._print("\n".join(lines) + "\n", end="")
+            self._file.flush()  # a program may be reading a live source's results through a pipe

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor
-from trtx.serve import sources
+from trtx.serve import sources, tracking
 from trtx.serve.decoders import Decoder, Decoding
 from trtx.serve.feeds import Feeder, ImageFeed, TensorFeed
 from trtx.serve.multiplexing import Feed, Multiplexer
@@ -39,6 +39,7 @@ def predict_in_chunks(
     queue: Queue | None = None,
     decoder: Decoder = "auto",
     together: bool = False,
+    track: bool = False,
     retry: float = RETRY,
     on_end: Callable[[Any], object] = lambda source: None,
 ) -> Generator[list[Outcome[S]], None, None]:
@@ -48,6 +49,9 @@ def predict_in_chunks(
     after its last outcome. Close the generator to stop early. A `queue` that is given is used, and left open.
     """
     decoding, patience = Decoding.of(predictor, decoder, keep_frames=keep_frames), Patience(retry)
+    if track:
+        tracking.check(predictor.manifest, found)
+    trackers: defaultdict[Feed, tracking.Tracker] = defaultdict(tracking.Tracker)
     groups = list(_groups(found))
     with ExitStack() as stack:
         if queue is None and any(map(_needs_queue, groups)):
@@ -60,6 +64,7 @@ def predict_in_chunks(
             feed, chunk = feeds.take()
             if chunk is None:
                 schedule.ended(feed)
+                trackers.pop(feed, None)
                 if isinstance(feed, VideoFeed):
                     on_end(feed.source)
                 if bar is not None and not feeds.running:
@@ -68,6 +73,8 @@ def predict_in_chunks(
             if bar is None and feed.length != 1:
                 bar = progress(None if schedule.together else feed.length, feed.unit)
             outcomes = chunk()
+            if track:
+                trackers[feed].follow(outcomes)
             if isinstance(feed, VideoFeed) and feed.endless:
                 schedule.found_live()
             yield outcomes
