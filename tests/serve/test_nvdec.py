@@ -198,5 +198,5 @@ def test_without_the_library_auto_uses_the_cpu_and_gpu_says_what_to_install(tmp_
     monkeypatch.setattr(nvdec, "library", nvdec.library.__wrapped__)
     path, driver = write(tmp_path / "a.mp4", count=100), nvdec_stand_in.HostDriver()
     assert_equals_cpu(Decoding("auto", driver, at_once=64), path, on_device=0)
-    with pytest.raises(TrtxError, match=r"trtx\[decoders\]"):
+    with pytest.raises(TrtxError, match=r"trtx\[decode\]"):
         next(Video(path, Decoding("gpu", driver)).frames())

@@ -1,17 +1,17 @@
 import struct
-from contextlib import closing
 from fractions import Fraction
-from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
 from tests import models, videos
 from trtx import TrtxError
 from trtx.serve import video
-from trtx.serve.recording import Recording
 from trtx.serve.sources import Stream
 from trtx.serve.video import Video
+from trtx.tasks.image.frames import to_bgr
+from trtx.tasks.image.yuv import YuvFrame
 
 pytestmark = pytest.mark.filterwarnings(
     "error:::trtx.serve.video"
@@ -94,14 +94,6 @@ def test_the_container_s_pixel_shape_comes_first_and_turns_with_the_picture(tmp_
     assert pixel_aspect(path) == (1 / WIDE if degrees % 180 else WIDE)
 
 
-@pytest.mark.parametrize("size", [(64, 96), (65, 97)])
-@pytest.mark.parametrize("aspect", [Fraction(1), WIDE, 1 / WIDE])
-def test_a_recording_keeps_the_shape_of_a_pixel(tmp_path, size, aspect):
-    with closing(Recording(tmp_path / "a.mp4", Fraction(10), aspect)) as recording:
-        recording.add(np.zeros((*size, 3), np.uint8), 0)
-    assert videos.pixel_aspects(tmp_path / "a.mp4") == (aspect, aspect)
-
-
 @pytest.mark.parametrize("name", ["a.avi", "a.webm", "a.mp4"])
 def test_a_title_need_not_be_utf_8(tmp_path, name):
     path = videos.write(tmp_path / name, NOISE[:3], title="Stra_e", **KINDS[name])
@@ -127,27 +119,44 @@ def test_what_is_no_video(tmp_path, monkeypatch):
         list(Video(whole).frames())
 
 
-def test_a_recording_keeps_times_and_colours_and_plays_before_it_is_closed(tmp_path):
-    path, times = tmp_path / "a.mp4", [index**2 / 100 for index in range(25)]
-    with closing(Recording(path, Fraction(10))) as recording:
-        for index, seconds in enumerate(times):
-            recording.add(np.full((65, 97, 3) if index < 9 else (8, 8, 3), (200, 30, 40), np.uint8), seconds)
-        assert len(videos.read(path)) >= 20
-    frames = videos.read(path)
-    assert [seconds for seconds, _ in frames] == pytest.approx(times)
-    np.testing.assert_allclose([rgb for _, rgb in frames], np.full((25, 66, 98, 3), (200, 30, 40)), atol=6)
-
-
-def test_a_full_disk():
-    with (
-        pytest.raises(TrtxError, match="cannot be written: No space"),
-        closing(Recording(Path("/dev/full"), Fraction(10))) as recording,
-    ):
-        recording.add(NOISE[0], 0)
-
-
 def test_a_recording_behind_a_url_loses_no_frame(tmp_path):
     data = videos.write(tmp_path / "a.mp4", NOISE, movflags="faststart").read_bytes()
     with videos.serving(lambda: [data], [("Content-Length", len(data))]) as server:
         opened = Video(Stream(f"http://{server}/a.mp4"))
         assert (opened.live, opened.length, len(list(opened.frames()))) == (False, 30, 30)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "look"),
+    [
+        ({}, ("bt601", False)),
+        ({"colorspace": "bt709"}, ("bt709", False)),
+        ({"colorspace": "bt2020nc", "pix_fmt": "yuv444p"}, ("bt2020", False)),
+        ({"pix_fmt": "yuvj422p"}, ("bt601", True)),
+        ({"pix_fmt": "yuv420p10le"}, None),
+        ({"colorspace": "smpte240m"}, None),
+    ],
+)
+def test_frames_keep_the_stream_s_own_colours(tmp_path, encoding, look):
+    path = videos.write(
+        tmp_path / "a.mp4", [np.full((64, 96, 3), (200, 90, 40), np.uint8)], encoding=encoding
+    )
+    ((_, frame),) = Video(path).frames()
+    assert ((frame.matrix, frame.full_range) if isinstance(frame, YuvFrame) else None) == look
+    np.testing.assert_allclose(to_bgr(frame)[..., ::-1], videos.read(path)[0][1], atol=3)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_threads_lose_no_frame_behind_a_damaged_one_near_the_end(tmp_path, monkeypatch, codec):
+    encoding = {"preset": "ultrafast", "bf": "0", "x265-params": "log-level=none"}
+    path = videos.write(tmp_path / "a.mp4", NOISE, codec, encoding=encoding)
+    with av.open(path) as container:
+        start = [packet.pos for packet in container.demux()][25]
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\x7f" * 4)  # the length of its first unit
+    monkeypatch.setattr(video, "cores", lambda: 12)
+    frames = []
+    with pytest.raises(TrtxError, match="damaged"):
+        frames.extend(Video(path).frames())
+    assert len(frames) >= (29 if codec == "libx264" else 25)

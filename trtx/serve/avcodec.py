@@ -11,8 +11,9 @@ from trtx.tasks.image.orientation import steps, upright
 from trtx.tasks.image.yuv import YuvFrame
 
 _PLANAR = {f"yuv{kind}{sampling}p" for kind in ("", "j", "a") for sampling in (420, 422, 440, 444)}
-_MATRICES = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}  # by H.273's number; 2 is unstated
-_FULL_RANGE = 2
+MATRIX_NUMBERS = {"bt709": 1, "bt601": 5, "bt2020": 9}  # H.273's, in which 6 is as 5, and 2 is unstated
+_MATRICES = {number: name for name, number in MATRIX_NUMBERS.items()} | {6: "bt601", 2: "bt601"}
+FULL_RANGE = 2
 _MAX_THREADS = 16  # FFmpeg's own advice
 
 
@@ -77,7 +78,7 @@ class CpuDecoder:
 
 def colours(frame: Any) -> tuple[str | None, bool]:
     """Returns a frame's colour matrix, if the letterbox knows it, and whether its range is full."""
-    is_full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+    is_full = frame.color_range == FULL_RANGE or frame.format.name.startswith("yuvj")
     return _MATRICES.get(frame.colorspace), is_full
 
 

@@ -40,7 +40,7 @@ def library() -> Any:
         import PyNvVideoCodec
     except ModuleNotFoundError as error:
         raise TrtxError(
-            "decoding video on the GPU needs PyNvVideoCodec", "pip install 'trtx[decoders]'"
+            "decoding video on the GPU needs PyNvVideoCodec", "pip install 'trtx[decode]'"
         ) from error
     except (ImportError, RuntimeError) as error:
         raise TrtxError(

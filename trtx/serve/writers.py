@@ -27,6 +27,8 @@ from trtx.tasks.detect import Detections
 from trtx.tasks.drawing import annotate
 from trtx.tasks.formats import coco_records, yolo_lines
 from trtx.tasks.image.fonts import Fonts
+from trtx.tasks.image.frames import Moment
+from trtx.tasks.image.yuv import YuvFrame
 
 if TYPE_CHECKING:
     from trtx.serve.recording import Recording
@@ -65,41 +67,55 @@ class _Names:
 
 
 class Pictures:
-    """Each image with its results drawn, as STEM.jpg, and each video as STEM.mp4."""
+    """Each image with its results drawn, as STEM.jpg, and each video as STEM.mp4.
+
+    With `together`, the frames of several videos may come mixed, and `finish` says when each has ended.
+    """
 
     needs_frames = True
 
-    def __init__(self, folder: Path, font: Path | None = None) -> None:
+    def __init__(self, folder: Path, font: Path | None = None, *, together: bool = False) -> None:
         self._fonts = Fonts(font)
         files.check_writable(_Names().free(folder, "picture", ".jpg"))
-        self._folder, self._names = folder, _Names()
-        self._recording: Recording | None = None
-        self._latest: tuple[object, int] = (None, 0)  # the source and the index of its last frame
+        self._folder, self._names, self._together = folder, _Names(), together
+        # By the source's identity, since one file may be named twice: its recording and its latest frame.
+        self._videos: dict[int, tuple[Recording, Outcome]] = {}
 
     def write(self, outcome: Outcome) -> None:
-        source, moment = outcome.source, outcome.moment
-        if not moment or source is not self._latest[0] or moment.index <= self._latest[1]:
+        source = outcome.source
+        if not self._together and id(source) not in self._videos:
             self.close()
         if outcome.frame is None:
             return
-        picture = annotate(outcome.frame, outcome.results[0], self._fonts)
-        if moment:
-            from trtx.serve.recording import Recording  # FFmpeg takes a while to load
-
-            if self._recording is None:
-                path = self._names.free(self._folder, source.stem, ".mp4")
-                self._recording = Recording(path, moment.rate, outcome.pixel_aspect)
-            self._recording.add(np.asarray(picture), moment.seconds)
-            self._latest = (source, moment.index)
+        if outcome.moment:
+            self._record(outcome, outcome.frame, outcome.moment)
             return
+        picture = annotate(outcome.frame, outcome.results[0], self._fonts)
         suffix, kind = (".jpg", "JPEG") if max(picture.size) <= _MAX_JPEG_SIDE else (".png", "PNG")
         with files.replacing(self._names.free(self._folder, source.stem, suffix)) as (file,):
             picture.save(file, kind, quality=92)
 
+    def _record(self, outcome: Outcome, frame: np.ndarray | YuvFrame, moment: Moment) -> None:
+        from trtx.serve.recording import Recording  # FFmpeg takes a while to load
+
+        source = outcome.source
+        recording, latest = self._videos.get(id(source), (None, None))
+        if not (recording and latest and latest.moment and latest.moment.index < moment.index):
+            self.finish(source)
+            path = self._names.free(self._folder, source.stem, ".mp4")
+            recording = Recording(path, moment.rate, outcome.pixel_aspect, self._fonts)
+        self._videos[id(source)] = recording, outcome
+        recording.add(frame, moment.seconds, outcome.results[0])
+
+    def finish(self, source: sources.Source) -> None:
+        """Closes this source's video, if it has one."""
+        if video := self._videos.pop(id(source), None):
+            video[0].close()
+
     def close(self) -> None:
-        recording, self._recording = self._recording, None
-        if recording:
-            recording.close()
+        with ExitStack() as stack:  # one that fails does not leave the others open
+            while self._videos:
+                stack.callback(self._videos.popitem()[1][0].close)
 
 
 class _Labels:

@@ -14,7 +14,7 @@ from trtx.formats.manifest import Buffer, Manifest, Postprocess
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks import nms
 from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metric, MisfitError, Task, TaskInfo
-from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.drawing import Canvas
 from trtx.tasks.filtering import class_numbers
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.pairs import Pair, choices
@@ -146,7 +146,7 @@ class Detections(Ranked):
             zip(self.corners.tolist(), self.classes, self.scores, self.labels, self._track_ids(), strict=True)
         )
         for corners, index, score, label, track in reversed(found):  # the best is drawn last, on top
-            canvas.pen.line([*map(tuple, corners + corners[:2])], colour(index), canvas.line_width, "curve")
+            canvas.line(corners + corners[:2], index)
             x, y = min(corners, key=lambda corner: corner[::-1])
             canvas.caption(x, y - canvas.caption_height, label, score, index, track)
 

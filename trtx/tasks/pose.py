@@ -14,7 +14,7 @@ from trtx.graph.dims import Shape
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks.base import Head, Metadata, MisfitError
 from trtx.tasks.detect import Detect, Detections, sides
-from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.drawing import Canvas
 from trtx.tasks.pairs import Pair
 
 # Paths through COCO's 17 keypoints: the face, the arms, the trunk and the legs.
@@ -38,14 +38,13 @@ class Poses(Detections):
 
 
 def _draw_skeleton(canvas: Canvas, points: list[list[float]]) -> None:
-    pen, line = canvas.pen, canvas.line_width
     seen = {index: (x, y) for index, (x, y, score) in enumerate(points) if score > 0.5}
     for path in _LIMBS if len(points) == 17 else ():
         for a, b in itertools.pairwise(path):
             if a in seen and b in seen:
-                pen.line([seen[a], seen[b]], colour(path[0]), line)
+                canvas.line([seen[a], seen[b]], path[0])
     for index, (x, y) in seen.items():
-        pen.ellipse((x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), colour(index), "white")
+        canvas.dot(x, y, index)
 
 
 class Pose(Detect):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 from pycocotools import mask as run_lengths
 
 from trtx.errors import TrtxError
@@ -18,7 +17,7 @@ from trtx.graph.dims import Shape
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metadata, MisfitError
 from trtx.tasks.detect import Detect, Detections, NmsStage
-from trtx.tasks.drawing import Canvas, colour
+from trtx.tasks.drawing import Canvas
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.masks import Masking, Masks, decode, word_counts
 from trtx.tasks.pairs import Pair, choices
@@ -47,13 +46,13 @@ class Instances(Detections):
             yield {"mask": {"size": list(mask.shape), "counts": str(encoded["counts"], "ascii")}}
 
     def _draw(self, canvas: Canvas) -> None:
-        if (size := canvas.picture.size[::-1]) != self._masks.frame:
+        if (size := (canvas.height, canvas.width)) != self._masks.frame:
             raise TrtxError(
                 f"the masks are {list(self._masks.frame)}, and the image is {list(size)}",
                 "give the image that was run",
             )
         for mask, index in zip(self.each_mask(), self.classes, strict=True):
-            canvas.picture.paste(colour(index), mask=Image.fromarray(mask.astype(np.uint8) * 110))
+            canvas.tint(mask, index)
         super()._draw(canvas)
 
 

@@ -85,11 +85,22 @@ class YuvFrame:
         enlarged = [cv2.resize(x, size, interpolation=cv2.INTER_NEAREST)[:height, :width] for x in chroma]
         yuv = np.empty((height, width, 3), np.uint8)
         cv2.mixChannels([luma, *enlarged], [yuv], [0, 0, 1, 1, 2, 2])
-        black, gain, blue_u, green_u, green_v, red_v = coefficients(self.matrix, self.full_range)
-        weights = np.array([[gain, blue_u, 0], [gain, green_u, green_v], [gain, 0, red_v]])
-        # The quarter makes halves round up, whether OpenCV computes this in integers or in floats.
-        affine = np.column_stack([weights, 0.25 - weights @ [black, 128, 128]]) / _ONE
+        affine = _to_bgr(self.matrix, self.full_range)
         return np.ascontiguousarray(upright(cv2.transform(yuv, affine), self.orientation))
+
+
+def from_bgr(picture: np.ndarray, matrix: str, full_range: bool) -> np.ndarray:
+    """Converts [height, width, BGR] to [height, width, YUV]."""
+    inverse = np.linalg.inv(np.vstack([_to_bgr(matrix, full_range), [0, 0, 0, 1]]))
+    return cv2.transform(np.ascontiguousarray(picture), inverse[:3])
+
+
+def _to_bgr(matrix: str, full_range: bool) -> np.ndarray:
+    """Returns the affine map from YUV to BGR, as [3, 4]."""
+    black, gain, blue_u, green_u, green_v, red_v = coefficients(matrix, full_range)
+    weights = np.array([[gain, blue_u, 0], [gain, green_u, green_v], [gain, 0, red_v]])
+    # The quarter makes halves round up, whether OpenCV computes this in integers or in floats.
+    return np.column_stack([weights, 0.25 - weights @ [black, 128, 128]]) / _ONE
 
 
 @cache
