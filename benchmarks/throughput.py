@@ -1,41 +1,173 @@
-"""Frames a second through the queue, from Python threads, and whether memory stays flat meanwhile."""
+"""Frames a second for whole jobs, each beside the limit that bounds it, as one line of JSON for each job."""
 
 import argparse
 import json
+import re
+import subprocess
+import sys
+import tempfile
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import trtx
-from benchmarks import harness
+from benchmarks import harness, inputs, limits
 from trtx.analysis.bench import measure
 from trtx.formats.manifest import read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.batching import Future, Queue
+from trtx.runtime.usage import Usage
 from trtx.tasks.detect import Detections
 from trtx.tasks.results import Result
 
+Figures = dict[str, Any]
+
+THREADS = STREAMS = 8
 SAMPLED = 97  # one result in this many is compared with that frame's own, run alone
+_USAGE = re.compile(r"and ([\d,]+) blanks, busy for ([\d.]+) of ([\d.]+) s; batches: (.*)")
 
 
-def memory() -> tuple[float, float]:
-    """MiB: this process's resident memory, and what is free on the GPU."""
-    driver = cuda.open_driver()
-    with driver.current():
-        return int(Path("/proc/self/statm").read_text().split()[1]) / 256, driver.free_memory() / 2**20
+@dataclass
+class Bench:
+    engine: Path
+    pictures: list[Path]
+    folder: Path
+    scale: float
+    decoder: str
+
+    @cached_property
+    def driver(self) -> cuda.Driver | None:
+        return cuda.open_driver() if read_engine(self.engine).manifest.tensorrt else None
+
+    @cached_property
+    def engine_rate(self) -> int:
+        engine = read_engine(self.engine)
+        batch, frame = engine.manifest.max_batch, harness.frame(self.pictures[0], 640, 480)
+        return round(1000 * batch / measure(engine, frame, batch, 30).stages["engine"].p50)
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def jpegs(self) -> Figures:
+        count = self.scaled(50_000)
+        figures = self.run([inputs.jpegs(self.pictures, self.folder, count)], count)
+        found = {"libjpeg": limits.libjpeg(self.pictures)}
+        if self.driver:
+            found["nvimagecodec"] = limits.nvimagecodec(self.pictures, self.driver)
+            figures["damage_check_per_second"] = limits.libjpeg(self.pictures, check_only=True)
+        return _against(found, figures["with_start_up"]) | figures
+
+    def videos(self, streams: int, frames: int) -> Figures:
+        video = inputs.video(self.pictures, self.folder, frames := self.scaled(frames))
+        figures = self.run([*[video] * streams, *["--together"] * (streams > 1)], streams * frames)
+        found = {"ffmpeg": limits.ffmpeg(video, streams)}
+        if self.driver:
+            found["nvdec"] = limits.pynvvideocodec(video, self.driver, streams)
+        figures["mbit_per_second"] = round(8e-6 * video.stat().st_size * inputs.RATE / frames, 1)
+        return _against(found, figures["after_start_up"]) | figures
+
+    def save(self) -> Figures:
+        video = inputs.video(self.pictures, self.folder, frames := self.scaled(720))
+        with tempfile.TemporaryDirectory(dir=self.folder) as saved:
+            figures = self.run([video, "--save", saved], frames)
+        return _against({"x264": limits.x264(video)}, figures["after_start_up"]) | figures
+
+    def run(self, words: Sequence[object], frames: int) -> Figures:
+        """Times `trtx run --json` until it exits: from its launch, and from its first line of output."""
+        command = [sys.executable, "-m", "trtx", "run", self.engine, *words, "--json", "-v"]
+        with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryFile() as output:
+            started, early = time.perf_counter(), 0
+            with subprocess.Popen(
+                [*map(str, command), "--decoder", self.decoder], stdout=output, stderr=log
+            ) as process:
+                while process.poll() is None and not (early := output.tell()):
+                    time.sleep(0.002)
+                first = time.perf_counter()
+            ended = time.perf_counter()
+            log.seek(0)
+            output.seek(0)
+            logged, printed = log.read(), output.read()
+        if process.returncode or printed.count(b"\n") != frames:
+            raise RuntimeError(f"{len(printed.splitlines())} lines for {frames} frames: {logged[-2000:]}")
+        return {
+            "frames": frames,
+            "with_start_up": round(frames / (ended - started)),
+            "after_start_up": round((frames - printed.count(b"\n", 0, early)) / (ended - first)),
+            "start_up_seconds": round(first - started, 2),
+            "objects_per_frame": round(printed.count(b'"score"') / frames, 1),
+            **_logged_usage(logged),
+        }
+
+    def queue(self, width: int, height: int, count: int) -> Figures:
+        """Commits arrays from several threads, and watches the memory meanwhile."""
+        frames, share = [harness.frame(path, width, height) for path in self.pictures], count // THREADS
+        found = {"engine": self.engine_rate, "host_copy": limits.copying(frames, THREADS)}
+        with (
+            trtx.load(self.engine) as predictor,
+            predictor.queue() as queue,
+            ThreadPoolExecutor(THREADS) as pool,
+        ):
+            produce = partial(_produce, queue, frames, [predictor(frame) for frame in frames])
+            wait([pool.submit(produce, self.scaled(250)) for _ in range(THREADS)])
+            queue._usage, samples, started = Usage(), [self.memory()], time.perf_counter()
+            producers = [pool.submit(produce, self.scaled(share)) for _ in range(THREADS)]
+            while wait(producers, timeout=0.5).not_done:
+                samples.append(self.memory())
+            seconds = time.perf_counter() - started
+        host, gpu = np.ptp(samples, axis=0).round(1).tolist()
+        total = THREADS * self.scaled(share)
+        return _against(found, round(total / seconds), min) | {
+            "frames": total,
+            "host_mib_range": host,
+            "gpu_mib_range": gpu,
+            "largest_difference_px": max(producer.result() for producer in producers),
+            **queue._usage.to_json(),
+        }
+
+    def memory(self) -> tuple[float, float]:
+        """Returns this process's resident memory, and what is free on the GPU, in MiB."""
+        host = int(Path("/proc/self/statm").read_text().split()[1]) / 256
+        if not self.driver:
+            return host, 0
+        with self.driver.current():
+            return host, self.driver.free_memory() / 2**20
 
 
-def difference(a: Result, b: Result) -> float:
-    assert isinstance(a, Detections)
-    assert isinstance(b, Detections)
-    return float(np.abs(a.boxes - b.boxes).max(initial=0)) if len(a) == len(b) else float("inf")
+JOBS: dict[str, Callable[[Bench], Figures]] = {
+    "jpegs": Bench.jpegs,
+    "video": lambda bench: bench.videos(1, 2700),
+    "together": lambda bench: bench.videos(STREAMS, 1350),
+    "save": Bench.save,
+    "queue-480p": lambda bench: bench.queue(640, 480, 24_000),
+    "queue-1080p": lambda bench: bench.queue(1920, 1080, 16_000),
+}
 
 
-def produce(queue: Queue, frames: list[np.ndarray], alone: list[Result], count: int) -> float:
-    """The largest difference in pixels among the results that were compared."""
+def _against(found: dict[str, int], rate: int, bound: Callable[..., int] = max) -> Figures:
+    """Compares a rate with the best of some alternatives, or with `min`, with the slowest of some stages."""
+    return {"per_second": rate, "share_of_limit": round(rate / bound(found.values()), 2), "limits": found}
+
+
+def _logged_usage(log: str) -> Figures:
+    """Reads what the queue logged as it closed."""
+    blanks, busy, seconds, sizes = _USAGE.findall(log)[-1]
+    batches = re.findall(r"(\d+) of (\d+)", sizes.replace(",", ""))
+    return {
+        "batches_by_size": {size: int(count) for count, size in reversed(batches)},
+        "blanks": int(blanks.replace(",", "")),
+        "busy_share": round(float(busy) / (float(seconds) or 1), 3),
+    }
+
+
+def _produce(queue: Queue, frames: list[np.ndarray], alone: list[Result], count: int) -> float:
+    """Returns the largest difference in pixels among the results that were compared."""
     pending: deque[tuple[int, Future]] = deque()
     worst = 0.0
     for index in range(count):
@@ -44,48 +176,38 @@ def produce(queue: Queue, frames: list[np.ndarray], alone: list[Result], count: 
             done, future = pending.popleft()
             result = future.result()
             if done % SAMPLED == 0:
-                worst = max(worst, difference(result, alone[done % len(frames)]))
+                worst = max(worst, _difference(result, alone[done % len(frames)]))
     return worst
 
 
-def main() -> None:
+def _difference(a: Result, b: Result) -> float:
+    assert isinstance(a, Detections)
+    assert isinstance(b, Detections)
+    return float(np.abs(a.boxes - b.boxes).max(initial=0)) if len(a) == len(b) else float("inf")
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", type=Path)
-    parser.add_argument("images", type=Path, help="a folder of JPEG files")
-    parser.add_argument("--frames", type=int, default=200_000)
-    parser.add_argument("--threads", type=int, default=8)
-    parser.add_argument("--streams", type=int, default=2)
-    parser.add_argument("--buffers", type=int, default=4)
+    add = parser.add_argument
+    add("engine", type=Path, help="a detector")
+    add("images", type=Path, help="a folder of JPEG files, from which the inputs are made")
+    add("folder", type=Path, help="where the inputs are kept; empty it to use other images")
+    add("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    add("--scale", type=float, default=1, help="multiplies the number of frames in each job")
+    add("--decoder", default="auto", help="as for `trtx run`")
     arguments = parser.parse_args()
-    frames = [harness.frame(path, 640, 480) for path in sorted(arguments.images.glob("*.jpg"))]
-    engine = read_engine(arguments.engine)
-    batch = engine.manifest.max_batch
-    stages = measure(engine, frames[0], batch, 50).stages
-    rates = {f"{name}_per_second": round(1000 * batch / stages[name].p50) for name in ("engine", "upload")}
-    predictor = trtx.load(engine)
-    alone = [predictor(frame) for frame in frames]
-    with (
-        predictor.queue(streams=arguments.streams, buffers=arguments.buffers) as queue,
-        ThreadPoolExecutor(arguments.threads) as pool,
-    ):
-
-        def start(total: int) -> list:
-            share = total // arguments.threads
-            return [pool.submit(produce, queue, frames, alone, share) for _ in range(arguments.threads)]
-
-        wait(start(4000))
-        samples, started, producers = [memory()], time.perf_counter(), start(arguments.frames)
-        while wait(producers, timeout=0.5).not_done:
-            samples.append(memory())
-        seconds = time.perf_counter() - started
-    host, gpu = np.ptp(samples, axis=0).round(1).tolist()
-    figures = {
-        "frames_per_second": round(arguments.frames / seconds),
-        "host_mib_range": host,
-        "gpu_mib_range": gpu,
-    }
-    print(json.dumps(figures | rates | {"largest_difference_px": max(done.result() for done in producers)}))
+    if not (pictures := sorted(arguments.images.rglob("*.jpg"))):
+        parser.error(f"{arguments.images} holds no .jpg files")
+    bench = Bench(arguments.engine, pictures, arguments.folder, arguments.scale, arguments.decoder)
+    failed = False
+    for job in arguments.jobs:
+        try:
+            figures = JOBS[job](bench)
+        except Exception as error:  # the other jobs are still worth measuring
+            figures, failed = {"error": f"{type(error).__name__}: {error}"}, True
+        print(json.dumps({"job": job, **figures}), flush=True)
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
