@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trtx.importer.traced import from_module
     from trtx.netdef.compose import Network
     from trtx.nvidia.plugins.authoring import plugin
-    from trtx.runtime.predictor import load
+    from trtx.serve.predictor import load
 
 __all__ = ["Network", "TrtxError", "build", "compare", "from_module", "load", "plugin"]
 __version__ = "0.1.0"
@@ -28,7 +28,7 @@ _HOMES = {
     "build": "frontend.building",
     "compare": "frontend.comparing",
     "from_module": "importer.traced",
-    "load": "runtime.predictor",
+    "load": "serve.predictor",
     "plugin": "nvidia.plugins.authoring",
 }
 

@@ -56,5 +56,5 @@ def test_stopping_early_leaves_no_thread(predictor, decoded):
 
 
 def test_one_source_needs_no_queue(predictor, decoded, monkeypatch):
-    monkeypatch.delattr(type(predictor), "queue")
+    monkeypatch.setattr(predictor, "_queue", None)
     assert [len(outcome.results[0]) for outcome in streaming.predict(predictor, paths(1))] == [1]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from yaml.representer import Representer, SafeRepresenter
@@ -32,42 +32,7 @@ log = logging.getLogger(__name__)
 SafeRepresenter.add_representer(Labels, SafeRepresenter.represent_list)
 Representer.add_representer(Labels, Representer.represent_list)
 
-
-def load(
-    engine: str | Path | Engine,
-    *,
-    device: int = 0,
-    conf: float | None = None,
-    iou: float | None = None,
-    max_objects: int | None = None,
-    classes: ClassChoice | None = None,
-    agnostic: bool | None = None,
-    nms: Literal["gpu", "cpu"] = "gpu",
-    driver: str | None = None,
-) -> Predictor:
-    """Loads an engine, from a file or as `trtx.build` returned it. Thresholds default to its manifest's.
-
-    `classes` keeps only these names or numbers. With `agnostic`, a box suppresses those of any class.
-    """
-    if not isinstance(engine, Engine):
-        engine = read_engine(Path(engine))
-    if nms not in ("gpu", "cpu"):
-        raise TrtxError(f"nms is {nms!r}", "choose gpu or cpu")
-    settings = settings_for(
-        engine.manifest, conf=conf, iou=iou, max_objects=max_objects, classes=classes, agnostic=agnostic
-    )
-    engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
-    backend: Backend
-    if engine.manifest.tensorrt is None:
-        from trtx.runtime.cpu import CpuBackend
-
-        backend = CpuBackend(engine)
-    else:
-        from trtx.runtime.gpu.backend import GpuBackend
-
-        backend = GpuBackend(engine, cuda.open_driver(device, driver), gpu_nms=nms == "gpu")
-    log.info("running %s on %s", engine.manifest.model, backend.device)
-    return Predictor(engine, backend)
+P = TypeVar("P", bound="Predictor")
 
 
 class Predictor:
@@ -85,8 +50,49 @@ class Predictor:
         self._lock = threading.Lock()
         self._lane: Lane | None = None
 
+    @classmethod
+    def load(
+        cls: type[P],
+        engine: str | Path | Engine,
+        *,
+        device: int = 0,
+        conf: float | None = None,
+        iou: float | None = None,
+        max_objects: int | None = None,
+        classes: ClassChoice | None = None,
+        agnostic: bool | None = None,
+        nms: Literal["gpu", "cpu"] = "gpu",
+        driver: str | None = None,
+    ) -> P:
+        """Loads an engine's file, or what `trtx.build` returned. Thresholds default to its manifest's.
+
+        `classes` keeps only these names or numbers. With `agnostic`, a box suppresses those of any class.
+        """
+        if not isinstance(engine, Engine):
+            engine = read_engine(Path(engine))
+        if nms not in ("gpu", "cpu"):
+            raise TrtxError(f"nms is {nms!r}", "choose gpu or cpu")
+        settings = settings_for(
+            engine.manifest, conf=conf, iou=iou, max_objects=max_objects, classes=classes, agnostic=agnostic
+        )
+        engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
+        backend: Backend
+        if engine.manifest.tensorrt is None:
+            from trtx.runtime.cpu import CpuBackend
+
+            backend = CpuBackend(engine)
+        else:
+            from trtx.runtime.gpu.backend import GpuBackend
+
+            backend = GpuBackend(engine, cuda.open_driver(device, driver), gpu_nms=nms == "gpu")
+        log.info("running %s on %s", engine.manifest.model, backend.device)
+        return cls(engine, backend)
+
     @property
     def _backend(self) -> Backend:
+        return self._check_open()
+
+    def _check_open(self) -> Backend:
         if (backend := self._open) is None:
             raise TrtxError("the predictor is closed", "load the engine again")
         return backend
@@ -172,11 +178,14 @@ class Predictor:
             for queue in queues:
                 queue.close(cancel=cancel)
 
-    def __enter__(self) -> Predictor:
+    def __enter__(self: P) -> P:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
         self.close(cancel=kind is not None)
+
+
+load = Predictor.load
 
 
 def results_of_tensors(

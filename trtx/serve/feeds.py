@@ -63,8 +63,7 @@ class Feeder:
     def _commit(self, frames: Sequence[Frame]) -> Running:
         if self.queue is None:
             return partial(self.predictor.batch, frames)
-        futures = self.queue.commits(frames)
-        return lambda: [future.exception() or future.result() for future in futures]
+        return self.queue._commit_all(frames).result if frames else list
 
 
 def _finish(outcomes: list[Outcome[Any]], running: Running) -> list[Outcome[Any]]:

@@ -3,6 +3,7 @@
 A hand-over between threads costs more than all the other work for a frame, so frames travel in chunks.
 """
 
+import atexit
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -36,6 +37,7 @@ class Multiplexer:
         self.running: dict[Feed, tuple[threading.Thread, SimpleQueue[None]]] = {}
         self._made: SimpleQueue[tuple[Feed, Chunk | BaseException | None]] = SimpleQueue()
         self._stopped = threading.Event()
+        atexit.register(self.close)  # no thread may be inside a decoder when Python ends
 
     def start(self, feed: Feed) -> None:
         consumed: SimpleQueue[None] = SimpleQueue()  # an item for each chunk that the consumer is done with
@@ -64,6 +66,8 @@ class Multiplexer:
         deadline = time.monotonic() + _GRACE
         for feed, (thread, _) in self.running.items():
             thread.join(max(deadline - time.monotonic(), 0) if feed.may_hang else None)
+        self.running.clear()
+        atexit.unregister(self.close)
 
     def _read(self, feed: Feed, consumed: SimpleQueue[None]) -> None:
         ahead = 0

@@ -55,13 +55,14 @@ def predict_in_chunks(
     groups = list(_groups(found))
     with ExitStack() as stack:
         if queue is None and any(map(_needs_queue, groups)):
-            queue = stack.enter_context(predictor.queue())
+            queue = stack.enter_context(predictor._queue(prepared=False))
         feeds = stack.enter_context(closing(Multiplexer()))
         schedule = _Schedule(Feeder(predictor, decoding, queue), feeds, groups, patience, together)
         bar = None
         stack.callback(lambda: bar is None or bar.close())
         while schedule.advance():
             feed, chunk = feeds.take()
+            predictor._check_open()  # or its closing would pass for a fault of each source
             if chunk is None:
                 schedule.ended(feed)
                 trackers.pop(feed, None)
