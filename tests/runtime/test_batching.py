@@ -11,6 +11,8 @@ from PIL import Image
 import trtx
 from tests import models
 from trtx.runtime.cpu import CpuBackend
+from trtx.tasks.image.device import DeviceFrame
+from trtx.tasks.image.frames import region
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +111,17 @@ def test_a_bad_frame_fails_only_its_own_future(predictor, frames, tmp_path):
     assert [type(future.exception()) for future in bad] == [trtx.TrtxError] * 4
     assert_same(first.result(), predictor(frames[0]))
     assert_same(last.result(), predictor(frames[1]))
+
+
+def test_a_group_spans_batches_and_a_refused_frame_fails_only_its_own_place(predictor, frames, caplog):
+    picture, refused = predictor._upload(frames[5]), DeviceFrame(0, (4, 4), (12, 3, 1), None, None)
+    given = [*frames, region(picture, 5, 10, 60, 70)]
+    with caplog.at_level("DEBUG", "trtx"), predictor.queue(streams=1, buffers=1) as batches:
+        outcomes = batches._commit_all([*given[:2], refused, *given[2:]]).result(20)
+    assert "cannot read a CUDA array" in str(outcomes.pop(2))
+    for outcome, frame in zip(outcomes, given, strict=True):
+        assert_same(outcome, predictor(frame))
+    assert "the queue ran 7 frames" in caplog.text
 
 
 def test_a_failed_batch_does_not_stop_the_queue(predictor, frames, monkeypatch):

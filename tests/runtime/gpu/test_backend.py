@@ -17,6 +17,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
 from trtx.runtime.predictor import results_of_tensors
+from trtx.tasks.image.frames import region
 from trtx.tasks.image.yuv import YuvFrame
 
 pytestmark = pytest.mark.gpu
@@ -153,6 +154,26 @@ def test_the_queue_equals_each_frame_alone(detector, driver, frames, nms):
     with predictor.queue(streams=3) as batches, ThreadPoolExecutor(8) as pool:
         committed = list(pool.map(batches.commit, frames[:6] * 50))
     assert_equal([future.result(0) for future in committed], alone)
+
+
+def test_groups_of_large_frames_fill_the_batches_of_a_queue_that_was_not_prepared(detector, frames):
+    with trtx.load(detector, max_objects=20) as predictor:
+        chosen = [frames[index] for index in (0, 5, 4, 4, 4, 4, 1)] * 8
+        alone, queue = [predictor(frame) for frame in chosen], predictor._queue(prepared=False)
+        with ThreadPoolExecutor(4) as pool:
+            for group in pool.map(queue._commit_all, [chosen] * 4):
+                outcomes = group.result(60)
+                assert [each for each in outcomes if isinstance(each, Exception)] == []
+                assert_equal(outcomes, alone)
+    assert queue._usage.sizes.most_common(1)[0][0] == 4, str(queue._usage)
+    assert queue._usage.busy > 0
+
+
+def test_regions_of_one_upload_equal_the_hosts_slices(detector, driver, frames):
+    boxes = [(0, 0, 1080, 1920), (101, 33, 64, 96), (1079, 1919, 1, 1), (500, 7, 333, 1001)]
+    with trtx.load(detector, driver=driver.name) as predictor:
+        whole = predictor._upload(frames[4])
+        assert_equal(*(predictor.batch([region(x, *box) for box in boxes]) for x in (whole, frames[4])))
 
 
 def test_bench_times_every_stage(detector, frames):

@@ -31,6 +31,7 @@ def timers(backend: GpuBackend, frames: list[np.ndarray]) -> dict[str, Callable[
         with driver.current():
             return driver.time(work, lane.stream)
 
+    copy()  # large frames make the staging grow, after which a whole batch of them fits
     copy()
     with driver.current():
         pipeline, batch = lane.pipeline(lane.shape), lane.shape[0]
