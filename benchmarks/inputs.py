@@ -49,14 +49,25 @@ def video(pictures: Sequence[Path], folder: Path, frames: int) -> Path:
 
 
 def _clip(pictures: Sequence[Path], folder: Path) -> Path:
-    """Encodes slow pans across the pictures, with a camera's noise, which uses up the bit rate."""
-    target, unfinished = folder / "clip.mp4", folder / "unfinished.mp4"
-    if target.exists():
-        return target
-    folder.mkdir(parents=True, exist_ok=True)
+    """Encodes the clip until it has the bit rate, which x264 misses in one pass over so few frames."""
+    target, unfinished, asked = folder / "clip.mp4", folder / "unfinished.mp4", BITS
+    if not target.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for _ in range(3):
+            _encode(pictures, unfinished, asked)
+            ratio = 8 * unfinished.stat().st_size * RATE / _CLIP_FRAMES / BITS
+            if abs(ratio - 1) < 0.05:
+                break
+            asked = round(asked / ratio)
+        unfinished.rename(target)
+    return target
+
+
+def _encode(pictures: Sequence[Path], path: Path, bits: int) -> None:
+    """Encodes slow pans across the pictures, with a camera's noise."""
     grain = np.random.default_rng(0).integers(0, 4, (HEIGHT + _CLIP_FRAMES, WIDTH, 1), np.uint8).repeat(3, 2)
-    with av.open(unfinished, "w") as file:
-        options = {"preset": "veryfast", "crf": "10", "maxrate": str(BITS), "bufsize": str(BITS // 4)}
+    with av.open(path, "w") as file:
+        options = {"preset": "veryfast", "b": str(bits)}
         stream = file.add_stream("libx264", RATE, options, width=WIDTH, height=HEIGHT)
         stream.codec_context.thread_type = "AUTO"  # and so one slice a frame, as cameras write
         for start, picture in zip(range(0, _CLIP_FRAMES, _SCENE_FRAMES), itertools.cycle(pictures)):
@@ -65,4 +76,3 @@ def _clip(pictures: Sequence[Path], folder: Path) -> Path:
                 pixels = scene[:, _PAN * step :][:, :WIDTH] + grain[start + step :][:HEIGHT]
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "bgr24")))
         file.mux(stream.encode(None))
-    return unfinished.rename(target)
