@@ -294,7 +294,10 @@ class Queue:
             else:
                 future.set_result(outcome)
         for group, first, places, errors in batch.parts:
-            group.settle(first, [errors.get(index, each) for index, each in enumerate(outcomes[places])])
+            own = list(outcomes[places])
+            for index, failure in errors.items():
+                own[index] = failure
+            group.settle(first, own)
 
     def _call_back(self) -> None:
         while True:
@@ -312,8 +315,9 @@ class Queue:
 
     def _take(self) -> _Batch | None:
         with self._uncontended():
-            self._has_work.wait_for(lambda: self._is_due() or self._closed)
+            self._has_work.wait_for(lambda: self._is_due() or (self._closed and not self._batches))
             if not self._batches:
+                self._has_work.notify()  # the next idle worker ends too
                 return None
             batch = self._batches.popleft()
             self._running += 1
