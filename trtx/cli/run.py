@@ -15,6 +15,7 @@ from trtx.cli.signals import uninterrupted
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Manifest, read_engine
 from trtx.runtime.predictor import load
+from trtx.runtime.tiling import OVERLAP, Tiling
 from trtx.serve import cluster, sources, streaming, tracking
 from trtx.serve.decoders import DECODERS
 from trtx.serve.outcomes import Outcome
@@ -49,6 +50,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-objects", metavar="N", type=int)
     add("--classes", metavar="LIST", action="append", help="keep only these names or numbers: person,car")
     add("--agnostic", action="store_true", help="let a box suppress those of other classes too")
+    add(
+        "--tile", action="store_true", help="find small objects in a large image, by also running it in tiles"
+    )
+    add(
+        "--overlap",
+        metavar="X",
+        type=float,
+        help=f"the share of a tile's side that the next shows: {OVERLAP}",
+    )
     add("--track", action="store_true", help="give each object of a video an id that it keeps")
     add("--together", action="store_true", help="run all the sources at once; a live one implies this")
     add(
@@ -75,6 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise TrtxError("--annotations gives the ids for --coco", "add --coco FILE, or use `trtx eval`")
     if arguments.font and not arguments.save:
         raise TrtxError("--font is for the labels that --save draws", "add --save DIR, or leave it out")
+    if arguments.overlap is not None and not arguments.tile:
+        raise TrtxError("--overlap is for tiles", "add --tile, or leave it out")
     if arguments.ray is not None and arguments.decoder != "auto":
         raise TrtxError("with --ray, each node chooses its own decoder", "leave --decoder out")
     for folder in filter(None, (arguments.save, arguments.yolo)):
@@ -91,6 +103,8 @@ def run(arguments: argparse.Namespace) -> int:
     given = {name: getattr(arguments, name) for name in ("conf", "iou", "max_objects", "classes", "agnostic")}
     settings = settings_for(engine.manifest, **given)  # so that a mistake shows before any file is written
     options = {name: getattr(settings, name) for name in given} | {"driver": arguments.driver}
+    overlap = OVERLAP if arguments.overlap is None else arguments.overlap
+    tiling = Tiling(engine.manifest, overlap) if arguments.tile else None
     if arguments.track:
         tracking.check(engine.manifest, found)
     with ExitStack() as stack:
@@ -107,11 +121,14 @@ def run(arguments: argparse.Namespace) -> int:
                 decoder=arguments.decoder,
                 together=arguments.together,
                 track=arguments.track,
+                tiling=tiling,
                 retry=arguments.retry,
             )
             stack.enter_context(closing(chunks))
         else:
-            outcomes = cluster.predict(arguments.ray, engine, found, options, keep_frames=keep_frames)
+            outcomes = cluster.predict(
+                arguments.ray, engine, found, options, keep_frames=keep_frames, tiling=tiling
+            )
             chunks = ([outcome] for outcome in stack.enter_context(closing(outcomes)))
         for chunk in chunks:
             for outcome in chunk:

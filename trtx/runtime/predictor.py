@@ -19,6 +19,9 @@ from trtx.formats.manifest import Engine, Postprocess, read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.backend import Backend, Lane
 from trtx.runtime.batching import Queue
+from trtx.runtime.crops import pixel_boxes, views
+from trtx.runtime.tiling import OVERLAP, Tiling, merged
+from trtx.tasks.detect import Detections
 from trtx.tasks.filtering import ClassChoice, settings_for
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame, as_frame, check_several, frame_channels
@@ -136,6 +139,30 @@ class Predictor:
         for result, (image, _) in zip(results, given, strict=True):
             result._remember(image)
         return results
+
+    def tiled(self, image: Any, *, overlap: float = OVERLAP, **options: Any) -> Detections:
+        """Finds a large image's objects in tiles of the engine's size and in the whole, and merges them.
+
+        Neighbouring tiles share at least `overlap` of their side. `options` are those of `batch`.
+        """
+        tiling, frame = Tiling(self.manifest, overlap), as_frame(image, self._channels)
+        tiles = tiling.tiles((frame.shape[0], frame.shape[1]))
+        results = self.batch(views(frame, tiles, self._upload), **options)
+        found = merged(results, tiles, settings_for(self.manifest, **options))
+        found._remember(image)
+        return found
+
+    def crops(self, image: Any, boxes: Any, **options: Any) -> list[Result | None]:
+        """Returns the result of each box's region, as if it were cut out, from one upload of the image.
+
+        `boxes` is a detector's result, or rows of x1, y1, x2, y2. One that holds no pixel of the image gives
+        None. `options` are those of `batch`.
+        """
+        frame = as_frame(image, self._channels)
+        regions = pixel_boxes(boxes, (frame.shape[0], frame.shape[1]))
+        has_pixels = regions.any(1)
+        results = iter(self.batch(views(frame, regions[has_pixels], self._upload), **options))
+        return [next(results) if ran else None for ran in has_pixels]
 
     def queue(self, *, streams: int = 2, buffers: int = 4) -> Queue:
         """A queue for throughput. It runs `streams` batches at once, and holds at most `buffers` in all."""

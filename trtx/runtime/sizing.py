@@ -15,6 +15,10 @@ class Sizing:
         self._manifest = manifest
         self._largest = max(self._ranges, key=lambda shapes: shapes.max[2] * shapes.max[3])
         self.opt: Size = (manifest.image.opt[2], manifest.image.opt[3])
+        # The size of frame that fills the network as it is.
+        self.unscaled = self.opt
+        if manifest.preprocess.resize.startswith("letterbox"):
+            self.unscaled = (self._largest.max[2], self._largest.max[3])
         # These are asked for every frame.
         self.place = lru_cache(FRAME_SIZES)(self._place)
         self.capacity = lru_cache(256)(self._capacity)
@@ -29,7 +33,7 @@ class Sizing:
         preprocess, step = self._manifest.preprocess, self._manifest.size_step
         if not preprocess.resize.startswith("letterbox"):
             return place(frame, self.opt, preprocess)
-        largest = self._largest.max[2], self._largest.max[3]
+        largest = self.unscaled
         height, width = (-(-side // step) * step for side in place(frame, largest, preprocess).size)
         sizes = [
             (max(height, shapes.min[2]), max(width, shapes.min[3]))

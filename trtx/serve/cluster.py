@@ -21,6 +21,7 @@ from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor, load
+from trtx.runtime.tiling import Tiling
 from trtx.serve import sources, streaming
 from trtx.serve.outcomes import Outcome, failed
 from trtx.tasks.image.frames import frame_channels, read_image
@@ -39,6 +40,7 @@ def predict(
     options: dict[str, Any],
     *,
     keep_frames: bool = False,
+    tiling: Tiling | None = None,
 ) -> Generator[Outcome[Any], None, None]:
     """As `streaming.predict`. `options` are for `load`. Every node must see the files at the same paths."""
     paths = [_still(source) for source in found]
@@ -49,7 +51,7 @@ def predict(
         _connected(address) as ray,
         streaming.progress(len(paths), "images") as bar,
     ):
-        for path, outcome in zip(paths, _spread(ray, engine, paths, options), strict=True):
+        for path, outcome in zip(paths, _spread(ray, engine, paths, options, tiling), strict=True):
             if error := outcome.error:
                 yield failed(path, TrtxError(error.cause, *error.hints))
             elif keep_frames:
@@ -111,7 +113,9 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _spread(ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any]) -> Iterator[Outcome[Path]]:
+def _spread(
+    ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any], tiling: Tiling | None
+) -> Iterator[Outcome[Path]]:
     resource = "GPU" if engine.manifest.tensorrt else "CPU"
     workers = min(len(paths), int(ray.cluster_resources().get(resource, 0)))
     if not workers:
@@ -125,7 +129,7 @@ def _spread(ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any]
     ]
     results = ray.data.from_items(shares, override_num_blocks=len(shares)).map(
         _Actor,
-        fn_constructor_args=(ray.put(engine), options),
+        fn_constructor_args=(ray.put(engine), options, tiling),
         compute=ray.data.ActorPoolStrategy(size=workers),
         max_task_retries=MAX_RETRIES,
         **{f"num_{resource.lower()}s": 1},
@@ -140,9 +144,10 @@ def _spread(ray: Any, engine: Engine, paths: list[Path], options: dict[str, Any]
 class _Actor:
     """Ray shows it only the GPU that it was given, as device 0."""
 
-    def __init__(self, engine: Any, options: dict[str, Any]) -> None:
+    def __init__(self, engine: Any, options: dict[str, Any], tiling: Tiling | None = None) -> None:
         import ray
 
+        self._tiling = tiling
         self._loaded: tuple[Predictor, Queue] | TrtxError
         try:
             predictor = load(ray.get(engine), **options)
@@ -154,5 +159,6 @@ class _Actor:
         if isinstance(self._loaded, TrtxError):
             return {"outcomes": pickle.dumps(self._loaded)}
         predictor, queue = self._loaded
-        outcomes = list(streaming.predict(predictor, pickle.loads(share["paths"]), queue=queue))
+        paths = pickle.loads(share["paths"])
+        outcomes = list(streaming.predict(predictor, paths, queue=queue, tiling=self._tiling))
         return {"outcomes": pickle.dumps(outcomes)}

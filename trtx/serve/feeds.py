@@ -18,7 +18,9 @@ import numpy as np
 from trtx.errors import TrtxError
 from trtx.formats import finding, tensorfile
 from trtx.runtime.batching import Queue
+from trtx.runtime.crops import views
 from trtx.runtime.predictor import Predictor, results_of_tensors
+from trtx.runtime.tiling import Tiling, merged
 from trtx.serve import nvjpeg
 from trtx.serve.decoders import Decoding
 from trtx.serve.multiplexing import Chunk, Feed
@@ -40,6 +42,7 @@ class Feeder:
     predictor: Predictor
     decoding: Decoding
     queue: Queue | None  # None for one image alone, since a queue's buffers take a while to make
+    tiling: Tiling | None = None
 
     @property
     def channels(self) -> int:
@@ -58,7 +61,24 @@ class Feeder:
             outcome.size = frame.shape[:2]
             if keep_frames:
                 outcome.frame = frame
-        return partial(_finish, outcomes, self._commit(frames))
+        if self.tiling is None:
+            return partial(_finish, outcomes, self._commit(frames))
+        tiled = zip(outcomes, frames, strict=True)
+        return partial(_joined, [self._start_tiles(*each, self.tiling) for each in tiled])
+
+    def _start_tiles(self, outcome: Outcome[Any], frame: Frame, tiling: Tiling) -> Chunk:
+        try:
+            tiles = tiling.tiles((frame.shape[0], frame.shape[1]))
+            running = self._commit(views(frame, tiles, self.predictor._upload))
+        except TrtxError as error:
+            return partial(_finish, [outcome], [error].copy)
+
+        def merge() -> Sequence[Result | BaseException]:
+            results = running()
+            errors = [result for result in results if isinstance(result, BaseException)]
+            return errors[:1] or [merged(results, tiles, self.predictor.manifest.postprocess)]
+
+        return partial(_finish, [outcome], merge)
 
     def _commit(self, frames: Sequence[Frame]) -> Running:
         if self.queue is None:

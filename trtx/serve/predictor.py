@@ -14,6 +14,7 @@ import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.runtime import predictor
+from trtx.runtime.tiling import OVERLAP, Tiling
 from trtx.serve.decoders import Decoder
 from trtx.serve.outcomes import Outcome
 from trtx.serve.sources import Source, gather
@@ -55,6 +56,8 @@ class Predictor(predictor.Predictor):
         *,
         together: bool = False,
         track: bool = False,
+        tile: bool = False,
+        overlap: float = OVERLAP,
         images: bool = False,
         decoder: Decoder = "auto",
         retry: float = RETRY,
@@ -65,11 +68,19 @@ class Predictor(predictor.Predictor):
         `images` keeps the pixels. A source that fails raises its error, unless it is live and is being tried
         again, or `on_error` is given, which is called instead. The sources close when the generator does.
         """
+        tiling = Tiling(self.manifest, overlap) if tile else None
         found, errors = gather(_words(sources))
         for error in errors:
             (on_error or _raise)(error)
         outcomes = predict(
-            self, found, keep_frames=images, together=together, track=track, decoder=decoder, retry=retry
+            self,
+            found,
+            keep_frames=images,
+            together=together,
+            track=track,
+            tiling=tiling,
+            decoder=decoder,
+            retry=retry,
         )
         return _streamed(outcomes, on_error)
 

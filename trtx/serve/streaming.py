@@ -10,8 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trtx.errors import TrtxError
 from trtx.runtime.batching import Queue
 from trtx.runtime.predictor import Predictor
+from trtx.runtime.tiling import Tiling
 from trtx.serve import sources, tracking
 from trtx.serve.decoders import Decoder, Decoding
 from trtx.serve.feeds import Feeder, ImageFeed, TensorFeed
@@ -40,6 +42,7 @@ def predict_in_chunks(
     decoder: Decoder = "auto",
     together: bool = False,
     track: bool = False,
+    tiling: Tiling | None = None,
     retry: float = RETRY,
     on_end: Callable[[Any], object] = lambda source: None,
 ) -> Generator[list[Outcome[S]], None, None]:
@@ -51,13 +54,15 @@ def predict_in_chunks(
     decoding, patience = Decoding.of(predictor, decoder, keep_frames=keep_frames), Patience(retry)
     if track:
         tracking.check(predictor.manifest, found)
+    if tiling and (tensors := next(filter(sources.is_raw, found), None)):
+        raise TrtxError("tensors cannot be tiled", "give an image or a video", place=tensors)
     trackers: defaultdict[Feed, tracking.Tracker] = defaultdict(tracking.Tracker)
     groups = list(_groups(found))
     with ExitStack() as stack:
         if queue is None and any(map(_needs_queue, groups)):
             queue = stack.enter_context(predictor._queue(prepared=False))
         feeds = stack.enter_context(closing(Multiplexer()))
-        schedule = _Schedule(Feeder(predictor, decoding, queue), feeds, groups, patience, together)
+        schedule = _Schedule(Feeder(predictor, decoding, queue, tiling), feeds, groups, patience, together)
         bar = None
         stack.callback(lambda: bar is None or bar.close())
         while schedule.advance():
