@@ -13,7 +13,7 @@ from tests import videos
 from tests.serve import nvdec_stand_in
 from trtx import TrtxError
 from trtx.nvidia import cuda
-from trtx.serve import nvdec, video
+from trtx.serve import nvdec, video_decoder
 from trtx.serve.decoders import Decoding, videos_on_gpu
 from trtx.serve.sources import Stream
 from trtx.serve.video import Video
@@ -171,7 +171,7 @@ def test_a_live_source(gpu, tmp_path):
 
 def test_auto_shares_the_videos_out(gpu, tmp_path, monkeypatch):
     path = write(tmp_path / "a.mp4", count=100)
-    monkeypatch.setattr(video, "cores", lambda: 16)
+    monkeypatch.setattr(video_decoder, "cores", lambda: 16)
 
     def on_device(at_once, **options):
         decoding = replace(gpu, decoder="auto", at_once=at_once, **options)

@@ -7,14 +7,14 @@ import pytest
 
 from tests import models, videos
 from trtx import TrtxError
-from trtx.serve import video
+from trtx.serve import video, video_decoder
 from trtx.serve.sources import Stream
 from trtx.serve.video import Video
 from trtx.tasks.image.frames import to_bgr
 from trtx.tasks.image.yuv import YuvFrame
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:::trtx.serve.video"
+    "error:::trtx.serve.video", "error:::trtx.serve.avcodec"
 )  # PyAV warns of what its next version removes
 
 NOISE = [models.frame(seed=seed) for seed in range(30)]
@@ -46,7 +46,7 @@ def test_a_whole_file_is_read_and_a_cut_one_is_named(tmp_path, name):
 
 
 def test_a_cut_inside_a_frame_is_named_every_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(video, "cores", lambda: 8)
+    monkeypatch.setattr(video_decoder, "cores", lambda: 8)
     path = videos.write(tmp_path / "a.ts", NOISE)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     for _ in range(30):
@@ -155,7 +155,7 @@ def test_threads_lose_no_frame_behind_a_damaged_one_near_the_end(tmp_path, monke
     with path.open("r+b") as file:
         file.seek(start)
         file.write(b"\x7f" * 4)  # the length of its first unit
-    monkeypatch.setattr(video, "cores", lambda: 12)
+    monkeypatch.setattr(video_decoder, "cores", lambda: 12)
     frames = []
     with pytest.raises(TrtxError, match="damaged"):
         frames.extend(Video(path).frames())

@@ -1,30 +1,24 @@
-"""Frames from video files, cameras and streams. FFmpeg reads them, and it or NVDEC decodes them."""
+"""Frames from video files, cameras and streams, with their times, and what is wrong with the source."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 import av
 
 from trtx.errors import TrtxError
-from trtx.serve import avcodec, nvdec
-from trtx.serve.decoders import Decoding, cores, videos_on_gpu
+from trtx.serve.decoders import Decoding
 from trtx.serve.sources import Stream
+from trtx.serve.video_decoder import VideoDecoder
 from trtx.tasks.image.frames import MAX_PIXELS, Frame, Moment
 from trtx.tasks.image.orientation import steps
 
-log = logging.getLogger(__name__)
-
 PATIENCE = 15.0  # seconds for which a stream may be silent
 _SLACK = 0.25  # seconds by which a whole file may fall short of the length that it declares
-_SHORT = 100  # frames that the CPU decodes in less time than NVDEC takes to start
-_MAX_HELD = 1000  # packets that may come before the first frame, for NVDEC to be tried
 _AGAIN = "copy it again; the frames that could be decoded have run"
 _CHECK = "check the source and the connection; if it is a recording, download it first"
 # Before version 19, PyAV refuses a title that is not UTF-8 unless it is given this, which 19 does not take.
@@ -37,7 +31,7 @@ class Video:
     """An open video. `frames` may be called once, and closes it."""
 
     def __init__(self, source: Path | Stream, decoding: Decoding | None = None) -> None:
-        self._source, self._decoding = source, decoding or Decoding()
+        self._source = source
         self._container = _open(source)
         self._stream = self._container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:
@@ -54,11 +48,17 @@ class Video:
         self.live = isinstance(source, Stream) and not duration
         self._rate = _fraction(self._stream.guessed_rate, 25)
         self.length = self._stream.frames or round(duration * self._rate)
-        self._is_avi = self._container.format.name == "avi"  # which stores no times of showing
+        self._decoder = VideoDecoder(
+            self._stream,
+            source,
+            decoding or Decoding(),
+            live=self.live,
+            length=self.length,
+            max_pixels=MAX_PIXELS,
+        )
         self._stopped = threading.Event()
-        self._orientation: int | None = None
         self._ends: dict[int, int] = {}  # where each track has got to, in its own ticks
-        self._damaged = self._suspect = False
+        self._damaged = False
         self._failure: TrtxError | None = None
         self.pixel_aspect = Fraction(1)  # an upright pixel's width over its height; set by the first frame
 
@@ -113,9 +113,11 @@ class Video:
         per_tick, per_frame = int(tick * second), int(period * second)
         with self._container, closing(self._decoded()) as decoded:
             for index, (stamp, frame) in enumerate(decoded):
-                if stamp is not None and previous is not None and stamp > previous:
+                if index == 0:
+                    self._read_pixel_aspect()
+                elif stamp is not None and previous is not None and stamp > previous:
                     ticks += (stamp - previous) * per_tick
-                elif index:
+                else:
                     ticks += per_frame
                 previous = stamp
                 yield Moment(index, ticks / second, self._rate), frame
@@ -125,32 +127,22 @@ class Video:
         if ended and not _has_finished(self._source, kind, self.size, index + 1):
             raise TrtxError("broke off: the connection was closed or lost", _CHECK, place=self._source)
 
-    def _read_geometry(self, first: Any) -> int:
-        """Returns the orientation. As in a player, the container's aspect ratio overrides the codec's."""
-        self._orientation, stream = avcodec.read_orientation(first), self._stream
+    def _read_pixel_aspect(self) -> None:
+        """As in a player, the container's aspect ratio overrides the codec's."""
+        stream = self._stream
         stored = _fraction(stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio, 1)
-        self.pixel_aspect = 1 / stored if steps(self._orientation)[0] else stored
-        return self._orientation
+        self.pixel_aspect = 1 / stored if steps(self._decoder.orientation)[0] else stored
 
     def _decoded(self) -> Generator[tuple[int | None, Frame], None, None]:
-        """Yields each frame with its timestamp, if it has one."""
-        places = self._places_on_gpu()
-        threads = cores() // max(1, self._decoding.at_once - (places or 0)) + 1
-        cpu = avcodec.CpuDecoder(self._stream, threads, self.live, MAX_PIXELS)
-        packets = self._packets()
         try:
-            if places != 0:
-                packets = yield from self._on_gpu(packets, cpu, places)
-            for frame in cpu.decode(packets):
-                orientation = self._orientation or self._read_geometry(frame)
-                yield frame.dts if self._is_avi else frame.pts, avcodec.as_frame(frame, orientation)
+            yield from self._decoder.frames(self._packets())
         except av.FFmpegError as error:
             self._break_off(error)
         if self._failure:
             raise self._failure
         # A live one is joined between key frames, and loses packets as a matter of course.
         if not self.live:
-            self._check_whole(self._damaged or cpu.damaged)
+            self._check_whole()
 
     def _packets(self) -> Iterator[Any]:
         """Yields the video's packets. A failure to read is kept until the frames before it have come out."""
@@ -172,92 +164,7 @@ class Video:
         remedy = _CHECK if self.live else _AGAIN
         self._failure = TrtxError(f"broke off: {_reason(error)}", remedy, place=self._source)
 
-    def _places_on_gpu(self) -> int | None:
-        """Returns how many of the run's videos NVDEC may take, or None for any number."""
-        decoding = self._decoding
-        if decoding.driver is None or decoding.decoder == "cpu":
-            return 0
-        if decoding.decoder == "gpu":
-            nvdec.library()
-            return None
-        videos = decoding.at_once
-        # Asking the GPU takes time, so it is asked only where the answer matters.
-        if decoding.keep_frames or 0 < self.length < _SHORT or not videos_on_gpu(videos, cores(), videos):
-            return 0
-        return videos_on_gpu(videos, cores(), nvdec.engines(decoding.driver))
-
-    def _on_gpu(
-        self, packets: Iterator[Any], cpu: avcodec.CpuDecoder, places: int | None
-    ) -> Generator[tuple[int | None, Frame], None, Iterator[Any]]:
-        """Yields what NVDEC can decode, and returns the packets that are left for the CPU."""
-        held: list[Any] = []
-        with ExitStack() as stack:
-            try:
-                nvdec.check_codec(self._stream.codec_context.name)
-                if self._is_avi:
-                    raise nvdec.UnsupportedError("an AVI does not say when each picture is shown")
-                stack.enter_context(nvdec.sessions.opened(places))
-                printed = nvdec.sessions.printed()
-                gpu, ready = self._start_gpu(packets, held, cpu, stack)
-            except nvdec.UnsupportedError as reason:
-                self._left_to_cpu(reason)
-                return chain(held, packets)
-            held.clear()
-            try:
-                for stamp, frame in chain(ready, self._run_gpu(gpu, packets, held)):
-                    yield stamp, gpu.download(frame) if self._decoding.keep_frames else frame
-            except nvdec.UnsupportedError as reason:
-                raise TrtxError(
-                    f"NVDEC failed: {reason}", "use the cpu decoder", place=self._source
-                ) from None
-            self._suspect = gpu.has_lost_frames or nvdec.sessions.printed() > printed
-        return chain(held, packets)
-
-    def _start_gpu(
-        self, packets: Iterator[Any], held: list[Any], cpu: avcodec.CpuDecoder, stack: ExitStack
-    ) -> tuple[nvdec.GpuDecoder, list[Any]]:
-        """Returns a decoder that agrees with FFmpeg, and its first frames. What it reads is put in `held`."""
-
-        def holding() -> Iterator[Any]:
-            for packet in islice(packets, _MAX_HELD - len(held)):
-                held.append(packet)
-                yield packet
-
-        if (first := cpu.peek(holding())) is None:
-            raise nvdec.UnsupportedError("it is very short, or does not start with a whole frame")
-        assert self._decoding.driver
-        gpu = nvdec.GpuDecoder(
-            self._decoding.driver, self._stream, first, self._read_geometry(first), self.live
-        )
-        stack.callback(gpu.close)
-        ready: list[Any] = []
-        start = first.pts
-        for packet in dropwhile(lambda p: not p.is_keyframe, chain(list(held), holding())):
-            if (frames := gpu.decode(packet)) is None:
-                break
-            # Like FFmpeg, leave out frames that refer to others from before the start.
-            ready += [
-                item for item in frames if ready or start is None or item[0] is None or item[0] >= start
-            ]
-            if ready and packet is held[-1]:
-                gpu.check(ready[0][1], first)
-                return gpu, ready
-        raise nvdec.UnsupportedError("NVDEC gives no frame for its first packets")
-
-    def _run_gpu(self, gpu: nvdec.GpuDecoder, packets: Iterator[Any], left: list[Any]) -> Iterator[Any]:
-        for packet in packets:
-            if (frames := gpu.decode(packet)) is None:
-                self._left_to_cpu("its format changes on the way")
-                left.append(packet)
-                break
-            yield from frames
-        yield from gpu.flush()
-
-    def _left_to_cpu(self, reason: object) -> None:
-        level = logging.WARNING if self._decoding.decoder == "gpu" else logging.DEBUG
-        log.log(level, "%s is decoded on the CPU: %s", self._source, reason)
-
-    def _check_whole(self, damaged: bool) -> None:
+    def _check_whole(self) -> None:
         """Compares where the tracks stopped with the declared length. Sound may outlast the pictures."""
         tracks = self._container.streams
         ends = {n: float(end * _fraction(tracks[n].time_base, 1)) for n, end in self._ends.items()}
@@ -271,9 +178,10 @@ class Video:
         if reached < declared - max(_SLACK, 1.5 / self._rate):
             cause = f"is cut short: it ends at {reached:.1f} s of {float(declared):.1f} s"
             raise TrtxError(cause, _AGAIN, place=self._source)
-        if damaged or (self._suspect and not self.size):  # a pipe cannot be read again
+        suspect = self._decoder.suspect
+        if self._damaged or self._decoder.damaged or (suspect and not self.size):  # a pipe is read only once
             raise TrtxError("is damaged or cut short: some frames are lost", _AGAIN, place=self._source)
-        if self._suspect:  # NVDEC does not say which of the open videos was damaged, so FFmpeg has a look
+        if suspect:  # NVDEC does not say which of the open videos was damaged, so FFmpeg has a look
             deque(Video(self._source).frames(), maxlen=0)
 
 
