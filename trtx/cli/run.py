@@ -1,7 +1,6 @@
 """`trtx run`."""
 
 import argparse
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,6 +17,7 @@ from trtx.runtime.predictor import load
 from trtx.runtime.tiling import OVERLAP, Tiling
 from trtx.serve import cluster, sources, streaming, tracking
 from trtx.serve.decoders import DECODERS
+from trtx.serve.json_lines import json_line
 from trtx.serve.outcomes import Outcome
 from trtx.serve.video_feed import RETRY
 from trtx.serve.writers import Coco, Pictures, Writer, YoloText
@@ -177,10 +177,9 @@ class _Printer:
 
     def add(self, outcome: Outcome) -> None:
         name, moment = str(outcome.source), outcome.moment
-        when = {"frame": moment.index, "time": round(moment.seconds, 3)} if moment else {}
         for result in outcome.results:
             if self._as_json:
-                self._lines.append(json.dumps({"source": name, **when, **result.to_json()}))
+                self._lines.append(json_line(name, moment, result))
             else:
                 self._lines.append(describe(f"{name}, frame {moment.index}" if moment else name, result))
 
