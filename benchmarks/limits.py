@@ -89,7 +89,7 @@ def pynvvideocodec(video: Path, driver: Driver, streams: int = 1) -> int:
         with driver.current():
             stream, (context, device) = driver.stream(), machine.current_context()
             while True:
-                demuxer = library.CreateDemuxer(filename=str(video))
+                demuxer = library.CreateDemuxer(str(video))
                 decoder = library.CreateDecoder(
                     gpuid=device,
                     codec=demuxer.GetNvCodecId(),
