@@ -45,6 +45,29 @@ def test_videos_among_images(trtx):
     assert Path("labels/12:30 \u732b_000039.txt").read_text() == "1 0.875 0.3125 0.166667 0.125\n"
 
 
+def test_videos_together_are_tracked_and_saved_apart(trtx):
+    pytest.importorskip("trackers")
+    counts = {"a/clip.mp4": 40, "b/clip.mp4": 33}
+    for name, count in counts.items():
+        Path(name).parent.mkdir()
+        videos.write(name, PICTURES[:count])
+    ran = trtx("run hot.engine */clip.mp4 --together --track --json --save out")
+    lines = [json.loads(line) for line in ran.out.splitlines()]
+    assert len(list(itertools.groupby(line["source"] for line in lines))) > 2
+    for name, count in counts.items():
+        found = [line["detections"][0] for line in lines if line["source"] == name]
+        assert [one["box"] for one in found] == [videos.box(index) for index in range(count)]
+        # Every ten frames the cell jumps back to the start, and is a new object.
+        assert [one["track"] for one in found] == [n // 10 if n % 10 else None for n in range(count)]
+    assert sorted(len(videos.read(path)) for path in Path("out").iterdir()) == [33, 40]
+
+
+def test_only_objects_are_tracked(trtx, tmp_path):
+    trtx("build", models.classifier(tmp_path), "-o", "classes.engine")
+    assert "finds none" in trtx("run classes.engine a.mp4 --track --save out", status=2).err
+    assert not Path("out").exists()
+
+
 @pytest.mark.parametrize(("degrees", "shown"), [(0, Fraction(16, 9)), (90, Fraction(9, 16))])
 def test_an_anamorphic_video_is_saved_with_its_aspect(trtx, degrees, shown):
     videos.write("wide.mov", PICTURES[:3], aspect=Fraction(32, 27), shown={"degrees": degrees})

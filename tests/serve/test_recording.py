@@ -67,7 +67,7 @@ def test_a_recording_has_its_source_s_colour_space(tmp_path, matrix, full_range)
 def test_videos_that_run_together_each_get_a_file(tmp_path):
     sources = [Path("one/a.mp4"), Path("two/a.mp4"), Path("one/a.mp4")]
     nothing = Detections(np.zeros((0, 6), np.float32), info())
-    with closing(Pictures(tmp_path, together=True)) as pictures:
+    with closing(Pictures(tmp_path)) as pictures:
         for index in range(12):
             for number, source in enumerate(sources):
                 frame, moment = (

@@ -123,6 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
                 track=arguments.track,
                 tiling=tiling,
                 retry=arguments.retry,
+                on_end=partial(_finish_video, writers),
             )
             stack.enter_context(closing(chunks))
         else:
@@ -165,6 +166,13 @@ def _finishing(writer: Writer) -> Iterator[Writer]:
     finally:
         with uninterrupted():
             writer.close()
+
+
+def _finish_video(writers: list[Writer], source: sources.Source) -> None:
+    for writer in writers:
+        if isinstance(writer, Pictures):
+            with uninterrupted():
+                writer.finish(source)
 
 
 class _Printer:

@@ -69,22 +69,20 @@ class _Names:
 class Pictures:
     """Each image with its results drawn, as STEM.jpg, and each video as STEM.mp4.
 
-    With `together`, the frames of several videos may come mixed, and `finish` says when each has ended.
+    The frames of several videos may come mixed, and `finish` says when each has ended.
     """
 
     needs_frames = True
 
-    def __init__(self, folder: Path, font: Path | None = None, *, together: bool = False) -> None:
+    def __init__(self, folder: Path, font: Path | None = None) -> None:
         self._fonts = Fonts(font)
         files.check_writable(_Names().free(folder, "picture", ".jpg"))
-        self._folder, self._names, self._together = folder, _Names(), together
+        self._folder, self._names = folder, _Names()
         # By the source's identity, since one file may be named twice: its recording and its latest frame.
         self._videos: dict[int, tuple[Recording, Outcome]] = {}
 
     def write(self, outcome: Outcome) -> None:
         source = outcome.source
-        if not self._together and id(source) not in self._videos:
-            self.close()
         if outcome.frame is None:
             return
         if outcome.moment:
