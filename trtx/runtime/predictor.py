@@ -160,7 +160,7 @@ class Predictor:
         """
         frame = as_frame(image, self._channels)
         regions = pixel_boxes(boxes, (frame.shape[0], frame.shape[1]))
-        has_pixels = regions.any(1)
+        has_pixels = regions[:, 2] > regions[:, 0]
         results = iter(self.batch(views(frame, regions[has_pixels], self._upload), **options))
         return [next(results) if ran else None for ran in has_pixels]
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import cast
 
 import numpy as np
@@ -29,7 +28,7 @@ class Tiling:
                 f"{manifest.model} does not find objects, so the results of tiles cannot be merged",
                 "run it on whole images, or in Python on regions, with `predictor.crops`",
             )
-        if not isinstance(overlap, Real) or not 0.05 <= overlap <= MAX_OVERLAP:
+        if not isinstance(overlap, float | np.floating) or not 0.05 <= overlap <= MAX_OVERLAP:
             raise TrtxError(
                 f"tiles cannot overlap by {overlap!r}",
                 f"give a share of their side, from 0.05 to {MAX_OVERLAP}",
