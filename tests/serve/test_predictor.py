@@ -64,6 +64,15 @@ def test_images_and_frames_come_in_turn(predictor):
         _ = items[1].image
 
 
+@pytest.mark.parametrize("options", [{"conf": 1.0}, {"classes": [0]}])
+def test_a_stream_has_its_own_thresholds(predictor, options):
+    cv2.imwrite("a.png", videos.picture(3)[..., ::-1])
+    np.save("a.npy", np.float32(videos.picture(3).transpose(2, 0, 1)[None] / 255))
+    for name in ("a.png", "a.npy", clip("a.mp4", 1)):
+        assert [len(item.result) for item in predictor.stream(name, **options)] == [0]
+        assert [len(item.result) for item in predictor.stream(name)] == [1]
+
+
 def test_the_pixels_are_kept_on_request(predictor):
     for item in predictor.stream(clip("a.mp4", 3), images=True):
         np.testing.assert_array_equal(item.image[..., 2] > 128, videos.picture(item.frame)[..., 0] > 128)

@@ -5,11 +5,11 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.formats import finding, tensorfile
+from trtx.formats.manifest import Postprocess
 from trtx.runtime.batching import Queue
 from trtx.runtime.crops import views
 from trtx.runtime.predictor import Predictor, results_of_tensors
@@ -26,6 +27,7 @@ from trtx.serve.decoders import Decoding
 from trtx.serve.multiplexing import Chunk, Feed
 from trtx.serve.outcomes import Outcome, failed
 from trtx.serve.sources import Named
+from trtx.tasks.filtering import settings_for
 from trtx.tasks.image.frames import Frame, frame_channels, read_image
 from trtx.tasks.results import Result
 
@@ -42,7 +44,12 @@ class Feeder:
     predictor: Predictor
     decoding: Decoding
     queue: Queue | None  # None for one image alone, since a queue's buffers take a while to make
-    tiling: Tiling | None = None
+    tiling: Tiling | None
+    options: Mapping[str, Any]  # as for `Predictor.batch`
+
+    @cached_property
+    def settings(self) -> Postprocess:
+        return settings_for(self.predictor.manifest, **self.options)
 
     @property
     def channels(self) -> int:
@@ -76,14 +83,14 @@ class Feeder:
         def merge() -> Sequence[Result | BaseException]:
             results = running()
             errors = [result for result in results if isinstance(result, BaseException)]
-            return errors[:1] or [merged(results, tiles, self.predictor.manifest.postprocess)]
+            return errors[:1] or [merged(results, tiles, self.settings)]
 
         return partial(_finish, [outcome], merge)
 
     def _commit(self, frames: Sequence[Frame]) -> Running:
         if self.queue is None:
-            return partial(self.predictor.batch, frames)
-        return self.queue._commit_all(frames).result if frames else list
+            return partial(self.predictor.batch, frames, **self.options)
+        return self.queue._commit_all(frames, self.settings).result if frames else list
 
 
 def _finish(outcomes: list[Outcome[Any]], running: Running) -> list[Outcome[Any]]:
@@ -182,18 +189,18 @@ class TensorFeed(Feed):
 
     unit = "tensors"
 
-    def __init__(self, predictor: Predictor, found: Sequence[Path | Named]) -> None:
-        self._predictor, self._found, self.length = predictor, found, len(found)
+    def __init__(self, feeder: Feeder, found: Sequence[Path | Named]) -> None:
+        self._feeder, self._found, self.length = feeder, found, len(found)
 
     def chunks(self, stopped: threading.Event) -> Generator[Chunk, None, None]:
         for source in self._found:
             yield [self._run(source)].copy
 
     def _run(self, source: Path | Named) -> Outcome[Any]:
-        manifest = self._predictor.manifest
+        predictor = self._feeder.predictor
         try:
-            inputs = _read_inputs(source, [tensor.name for tensor in manifest.inputs])
-            return Outcome(source, results_of_tensors(self._predictor, inputs, manifest.postprocess))
+            inputs = _read_inputs(source, [tensor.name for tensor in predictor.manifest.inputs])
+            return Outcome(source, results_of_tensors(predictor, inputs, self._feeder.settings))
         except TrtxError as error:
             return failed(source, error)
 

@@ -20,6 +20,7 @@ from trtx.serve.outcomes import Outcome
 from trtx.serve.sources import Source, gather
 from trtx.serve.streaming import predict
 from trtx.serve.video_feed import RETRY
+from trtx.tasks.filtering import ClassChoice, settings_for
 from trtx.tasks.image.frames import to_bgr
 from trtx.tasks.image.yuv import YuvFrame
 from trtx.tasks.results import Result
@@ -62,6 +63,10 @@ class Predictor(predictor.Predictor):
         decoder: Decoder = "auto",
         retry: float = RETRY,
         on_error: Callable[[TrtxError], object] | None = None,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: ClassChoice | None = None,
+        agnostic: bool | None = None,
     ) -> Generator[Streamed, None, None]:
         """Yields each image and frame of the sources that `trtx run` takes, with its result.
 
@@ -69,6 +74,8 @@ class Predictor(predictor.Predictor):
         again, or `on_error` is given, which is called instead. The sources close when the generator does.
         """
         tiling = Tiling(self.manifest, overlap) if tile else None
+        options: dict[str, Any] = {"conf": conf, "iou": iou, "classes": classes, "agnostic": agnostic}
+        settings_for(self.manifest, **options)  # a mistake in them is not a fault of each source
         found, errors = gather(_words(sources))
         for error in errors:
             (on_error or _raise)(error)
@@ -81,6 +88,7 @@ class Predictor(predictor.Predictor):
             tiling=tiling,
             decoder=decoder,
             retry=retry,
+            **options,
         )
         return _streamed(outcomes, on_error)
 

@@ -45,11 +45,13 @@ def predict_in_chunks(
     tiling: Tiling | None = None,
     retry: float = RETRY,
     on_end: Callable[[Any], object] = lambda source: None,
+    **options: Any,
 ) -> Generator[list[Outcome[S]], None, None]:
     """Yields every outcome, a few at a time. Only a fixed number are under way, however many there are.
 
     Sources run in turn, unless `together` is set or one proves to be live. `on_end` is called with each video
     after its last outcome. Close the generator to stop early. A `queue` that is given is used, and left open.
+    `options` are those of `Predictor.batch`.
     """
     decoding, patience = Decoding.of(predictor, decoder, keep_frames=keep_frames), Patience(retry)
     if track:
@@ -62,8 +64,9 @@ def predict_in_chunks(
         if queue is None and any(map(_needs_queue, groups)):
             queue = stack.enter_context(predictor._queue(prepared=False))
         feeds = stack.enter_context(closing(Multiplexer()))
-        schedule = _Schedule(Feeder(predictor, decoding, queue, tiling), feeds, groups, patience, together)
-        bar = None
+        feeder = Feeder(predictor, decoding, queue, tiling, options)
+        schedule = _Schedule(feeder, feeds, groups, patience, together)
+        bar: tqdm | None = None
         stack.callback(lambda: bar is None or bar.close())
         while schedule.advance():
             feed, chunk = feeds.take()
@@ -74,7 +77,8 @@ def predict_in_chunks(
                 if isinstance(feed, VideoFeed):
                     on_end(feed.source)
                 if bar is not None and not feeds.running:
-                    bar = bar.close()
+                    bar.close()
+                    bar = None
                 continue
             if bar is None and feed.length != 1:
                 bar = progress(None if schedule.together else feed.length, feed.unit)
@@ -120,8 +124,9 @@ class _Schedule:
 
     def ended(self, feed: Feed) -> None:
         self._changed = True
-        is_unopened = isinstance(feed, VideoFeed) and not (feed.latest or feed.awaited)
-        if is_unopened and isinstance(feed.source, sources.Stream) and self._patience.seconds:
+        if not isinstance(feed, VideoFeed) or feed.latest or feed.awaited:
+            return
+        if isinstance(feed.source, sources.Stream) and self._patience.seconds:
             self._unopened.append(feed.source)
 
     def advance(self) -> bool:
@@ -144,7 +149,8 @@ class _Schedule:
         if not self.together:
             return [self._waiting.popleft()] if self._waiting and not self._feeds.running else []
         room = MAX_FILES - sum(not feed.may_hang for feed in self._feeds.running)
-        due, waiting, self._waiting = [], self._waiting, deque()
+        due: list[list[Any]] = []
+        waiting, self._waiting = self._waiting, deque()
         for group in waiting:
             is_file = not isinstance(group[0], sources.Stream)
             room -= is_file
@@ -155,7 +161,7 @@ class _Schedule:
         if sources.is_video(group[0]):
             return VideoFeed(self._feeder, group[0], self._patience, videos)
         if sources.is_raw(group[0]):
-            return TensorFeed(self._feeder.predictor, group)
+            return TensorFeed(self._feeder, group)
         return ImageFeed(self._feeder, group)
 
 
