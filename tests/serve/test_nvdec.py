@@ -154,7 +154,7 @@ def test_many_threads(gpu, tmp_path):
 
 def test_a_surface_is_used_again_once_its_frame_is_dropped(gpu, tmp_path):
     frames = Video(write(tmp_path / "a.mp4", count=200), gpu).frames()
-    assert len({frame.planes[0].pointer for _, frame in frames}) <= 40
+    assert len({frame.planes[0].pointer for _, frame in frames}) <= 64
 
 
 def test_frames_that_are_kept_are_on_the_host(gpu, tmp_path, caplog):

@@ -68,12 +68,17 @@ class CpuDecoder:
         Flushing at once would hand out a cut file's last frame before its thread has marked it as damaged,
         and an error during the flush would lose the frames behind it.
         """
-        header, prefix = self._context.extradata or b"", b"\0\0\0\1"
-        if header.startswith(b"\1") and len(header) > syntax.length_at:
-            prefix = len(syntax.delimiter).to_bytes((header[syntax.length_at] & 3) + 1, "big")
+        size = length_size(self._context)
+        prefix = len(syntax.delimiter).to_bytes(size, "big") if size else b"\0\0\0\1"
         self._context.skip_frame = "ALL"  # or a packet with no picture is an error
         for _ in range(self._threads):
             yield from self._send(av.Packet(prefix + syntax.delimiter))
+
+
+def length_size(context: Any) -> int:
+    """Returns the size of the length before each unit of H.264 or HEVC, or 0 if a start code is there."""
+    header, at = context.extradata or b"", _SYNTAX[context.name].length_at
+    return (header[at] & 3) + 1 if header.startswith(b"\1") and len(header) > at else 0
 
 
 def colours(frame: Any) -> tuple[str | None, bool]:

@@ -25,7 +25,7 @@ _SEQUENCE_HEADERS = {
     "h264": re.compile(rb"\0\0\x01[\x27\x47\x67](.+?)\0\0[\0\x01]", re.DOTALL),
     "hevc": re.compile(rb"\0\0\x01\x42\x01(.+?)\0\0[\0\x01]", re.DOTALL),
 }
-_SLAB = 8  # frames that are allocated at a time
+_SLAB = 16  # frames that are allocated at a time
 _PENDING = 128  # far more pictures than a decoder holds back
 _ORIGIN = 1 << 40  # is added to timestamps, which may be negative
 
@@ -157,6 +157,7 @@ class GpuDecoder:
         codec, header = stream.codec_context.name, stream.codec_context.extradata or b""
         self._filter = av.bitstream.BitStreamFilterContext(f"{codec}_mp4toannexb", stream)
         self._header = header if header.startswith(b"\0") else b""  # RTSP sends it apart from the packets
+        self._length_size = avcodec.length_size(stream.codec_context)
         self._pattern, self._sequences = _SEQUENCE_HEADERS[codec], set[bytes]()
         self._pending: dict[
             int, tuple[int | None, bool]
@@ -185,18 +186,24 @@ class GpuDecoder:
         """Frees the decoder. The frames that it has given stay valid."""
         self._decoder = None
 
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Surrounds calls of `decode` and `flush`, whose frames may be read once it has ended."""
+        with self._driver.current():
+            yield
+            self._driver.synchronize(self._stream)
+
     def decode(self, packet: Any) -> list[tuple[int | None, YuvFrame]] | None:
         """Returns the frames that are now ready, each with its packet's stamp.
 
         It gives None, and decodes nothing, for a packet that changes the video's format: the library would
         scale the new frames to the old size.
         """
-        try:  # the filter empties the packet that it is given
-            (converted,) = self._filter.filter(av.Packet(bytes(packet)))
+        try:
+            data, self._header = self._header + self._annex_b(packet), b""
         except av.FFmpegError:
             self._pending[-1] = (None, True)
             return []
-        data, self._header = self._header + bytes(converted), b""
         if packet.is_keyframe:
             sequences = set(self._pattern.findall(data))
             if self._sequences and (sequences - self._sequences or packet.has_sidedata("new_extradata")):
@@ -210,6 +217,25 @@ class GpuDecoder:
         self._packet.bsl_data = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value
         self._packet.bsl, self._packet.pts = len(data), self._key
         return self._run(self._packet)
+
+    def _annex_b(self, packet: Any) -> bytes:
+        """Returns a packet's units with a start code before each, where an MP4 has its length.
+
+        FFmpeg's filter adds the headers to key frames. It gives up Python's lock three times a packet, which
+        slows many videos at once, so the other packets are converted here.
+        """
+        data = bytes(packet)
+        if not self._length_size:
+            return data
+        if packet.is_keyframe:
+            return b"".join(map(bytes, self._filter.filter(av.Packet(data))))  # it empties what it is given
+        units, end = [b""], 0
+        while (start := end + self._length_size) < len(data):
+            end = start + int.from_bytes(data[end:start], "big")
+            units.append(data[start:end])
+        if end != len(data):
+            self._pending[-1] = (None, True)
+        return b"\0\0\0\1".join(units) or b"\0"  # no bytes at all would end the stream
 
     def flush(self) -> list[tuple[int | None, YuvFrame]]:
         """Returns the frames that were held back."""
@@ -236,17 +262,14 @@ class GpuDecoder:
 
     def _run(self, packet: Any) -> list[tuple[int | None, YuvFrame]]:
         frames = []
-        with self._driver.current():
-            try:
-                pictures = self._decoder.Decode(packet)
-            except Exception as error:
-                raise UnsupportedError(_first_line(error)) from None
-            for picture in pictures:
-                stamp, is_shown = self._pending.pop(picture.timestamp, (None, True))
-                if is_shown:
-                    frames.append((stamp, self._copy(picture)))
-            if frames:
-                self._driver.synchronize(self._stream)
+        try:
+            pictures = self._decoder.Decode(packet)
+        except Exception as error:
+            raise UnsupportedError(_first_line(error)) from None
+        for picture in pictures:
+            stamp, is_shown = self._pending.pop(picture.timestamp, (None, True))
+            if is_shown:
+                frames.append((stamp, self._copy(picture)))
         return frames
 
     def _copy(self, picture: Any) -> YuvFrame:

@@ -14,6 +14,7 @@ from trtx.tasks.image.frames import Frame
 log = logging.getLogger(__name__)
 
 _SHORT = 100  # frames that the CPU decodes in less time than NVDEC takes to start
+_BURST = 8  # packets of a recording that NVDEC is given before their frames are waited for
 _MAX_HELD = 1000  # packets that may come before the first frame, for NVDEC to be tried
 
 
@@ -102,7 +103,9 @@ class VideoDecoder:
         ready: list[Any] = []
         start = first.pts
         for packet in dropwhile(lambda p: not p.is_keyframe, chain(list(held), holding())):
-            if (frames := gpu.decode(packet)) is None:
+            with gpu.working():
+                frames = gpu.decode(packet)
+            if frames is None:
                 break
             # Like FFmpeg, leave out frames that refer to others from before the start.
             ready += [
@@ -114,13 +117,20 @@ class VideoDecoder:
         raise nvdec.UnsupportedError("NVDEC gives no frame for its first packets")
 
     def _run_gpu(self, gpu: nvdec.GpuDecoder, packets: Iterator[Any], left: list[Any]) -> Iterator[Any]:
-        for packet in packets:
-            if (frames := gpu.decode(packet)) is None:
-                self._left_to_cpu("its format changes on the way")
-                left.append(packet)
-                break
-            yield from frames
-        yield from gpu.flush()
+        ended = False
+        while not ended:
+            ready: list[Any] = []
+            with gpu.working():
+                for _ in range(1 if self._live else _BURST):
+                    packet = next(packets, None)
+                    frames = None if packet is None else gpu.decode(packet)
+                    ready += gpu.flush() if frames is None else frames
+                    if ended := frames is None:
+                        break
+            yield from ready
+        if packet is not None:
+            self._left_to_cpu("its format changes on the way")
+            left.append(packet)
 
     def _left_to_cpu(self, reason: object) -> None:
         level = logging.WARNING if self._decoding.decoder == "gpu" else logging.DEBUG
