@@ -69,7 +69,8 @@ def _encode(pictures: Sequence[Path], path: Path, bits: int) -> None:
     with av.open(path, "w") as file:
         options = {"preset": "veryfast", "b": str(bits)}
         stream = file.add_stream("libx264", RATE, options, width=WIDTH, height=HEIGHT)
-        stream.codec_context.thread_type = "AUTO"  # and so one slice a frame, as cameras write
+        # Threads take whole frames, not slices. With many of them, x264's bit rate is erratic.
+        stream.codec_context.thread_type, stream.codec_context.thread_count = "FRAME", 3
         for start, picture in zip(range(0, _CLIP_FRAMES, _SCENE_FRAMES), itertools.cycle(pictures)):
             scene = harness.frame(picture, WIDTH + _PAN * _SCENE_FRAMES, HEIGHT).clip(0, 252)
             for step in range(_SCENE_FRAMES):

@@ -31,6 +31,7 @@ Figures = dict[str, Any]
 
 THREADS = STREAMS = 8
 SAMPLED = 97  # one result in this many is compared with that frame's own, run alone
+_SURE = 0.5  # the score above which a box is compared
 _USAGE = re.compile(r"and ([\d,]+) blanks, busy for ([\d.]+) of ([\d.]+) s; batches: (.*)")
 
 
@@ -181,9 +182,12 @@ def _produce(queue: Queue, frames: list[np.ndarray], alone: list[Result], count:
 
 
 def _difference(a: Result, b: Result) -> float:
+    """Returns how far the worst box is from its nearest twin. Rounding reorders and drops weak ones."""
     assert isinstance(a, Detections)
     assert isinstance(b, Detections)
-    return float(np.abs(a.boxes - b.boxes).max(initial=0)) if len(a) == len(b) else float("inf")
+    gaps = np.abs(a.boxes[:, None] - b.boxes).max(2)
+    nearest = [gaps.min(1, initial=np.inf)[a.scores > _SURE], gaps.min(0, initial=np.inf)[b.scores > _SURE]]
+    return float(np.concatenate(nearest).max(initial=0))
 
 
 def main() -> int:

@@ -61,3 +61,11 @@ def test_a_stray_marker_is_damage_inside_the_scan_and_a_quirk_after_it():
         with pytest.raises(TrtxError, match="damaged"):
             decode_image(whole[:-3000] + marker + whole[-2998:])
     assert (decode_image(whole[:-2] + b"\xff\x55" + whole[-2:]) == decode_image(whole)).all()
+
+
+def test_requests_that_wait_together_do_not_overwrite_each_other(reader, tmp_path):
+    paths = jpegs.write(tmp_path, jpegs.sound())[: jpeg_files.SLOTS]
+    for path in paths:
+        reader.request([str(path)])
+    for path, ((start, end, *_),) in zip(paths, [reader.receive() for _ in paths], strict=True):
+        assert reader.shared[start:end].tobytes() == path.read_bytes()

@@ -112,3 +112,16 @@ def test_a_run_keeps_its_order_names_broken_files_and_leaves_nothing_behind(monk
     next(outcomes)
     outcomes.close()
     assert (set(threading.enumerate()), psutil.Process().children()) == (threads, children)
+
+
+def test_large_files_are_asked_for_a_few_at_a_time(tmp_path):
+    with (tmp_path / "large.jpg").open("wb") as file:
+        file.truncate(5 << 20)
+    assert [len(request) for request in nvjpeg._requests([file.name] * 12, 1)] == [5, 5, 2]
+    assert [len(request) for request in nvjpeg._requests([None, "missing.jpg"] * 75, 2)] == [
+        64,
+        43,
+        21,
+        16,
+        6,
+    ]

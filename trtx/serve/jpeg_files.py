@@ -5,10 +5,13 @@ end. That and the reading are done in other processes: on threads, each system c
 and wait for it again. Those processes import this module alone, so keep its imports light.
 """
 
+import ctypes
 import io
+import itertools
 import mmap
 import os
 import pickle
+import re
 import stat
 import subprocess
 import sys
@@ -27,16 +30,18 @@ from trtx.formats import exif
 Header: TypeAlias = tuple[int, int, int, int, int]
 
 MAX_PIXELS = 64_000_000  # a larger picture is left to the CPU, which has the memory for it
-_SHARED_BYTES = 128 << 20  # of which only the pages that files reach are ever allocated
+SLOTS = 3  # requests that a reader holds at once, so that it need not wait while one is decoded
+SLOT_BYTES = 64 << 20  # of which only the pages that files reach are ever allocated
+_EXIF = re.compile(b"Exif\0\0")
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class Reader:
-    """A process that reads one list of files at a time. Call `request` and `receive` in turn."""
+    """A process that reads lists of files in turn, each over the one that came `SLOTS` before it."""
 
     def __init__(self) -> None:
-        with os.fdopen(os.memfd_create("trtx-jpeg"), "r+b", buffering=0) as memory:
-            memory.truncate(_SHARED_BYTES)
+        with os.fdopen(_memory_file(), "r+b", buffering=0) as memory:
+            memory.truncate(SLOTS * SLOT_BYTES)
             self.shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, str(memory.fileno()), *map(str, sys.path)],
@@ -50,7 +55,7 @@ class Reader:
         self._requests, self._replies = self._process.stdin, self._process.stdout
 
     def request(self, paths: Sequence[str | None]) -> None:
-        """Starts to read these files over the ones before. None holds a place in the list."""
+        """Asks for these files to be read. None holds a place in the list."""
         with suppress(BrokenPipeError):  # `receive` reports it
             pickle.dump(paths, self._requests)
             self._requests.flush()
@@ -74,20 +79,30 @@ class Reader:
             self.stop()
 
 
+def _memory_file() -> int:
+    """Opens a file in memory, which a container's small /dev/shm does not limit.
+
+    conda's builds of Python lack `os.memfd_create`.
+    """
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"trtx-jpeg", 1)  # MFD_CLOEXEC
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def serve(descriptor: int) -> None:
     """Answers a `Reader`'s requests, until it is closed or its program ends."""
     os.nice(5)  # the readers fill every core, and must not keep the GPU waiting for the parent
     shared = memoryview(mmap.mmap(descriptor, 0))
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), open(1, "wb") as replies:
-        while True:
-            pickle.dump(read(pickle.load(sys.stdin.buffer), shared), replies)
+        for start in itertools.cycle(range(0, len(shared), SLOT_BYTES)):
+            pickle.dump(read(pickle.load(sys.stdin.buffer), shared[: start + SLOT_BYTES], start), replies)
             replies.flush()
 
 
-def read(paths: Sequence[str | None], shared: memoryview) -> list[Header | None]:
+def read(paths: Sequence[str | None], shared: memoryview, start: int = 0) -> list[Header | None]:
     """Reads the files one after another into `shared`, and returns the headers of the sound ones."""
     headers: list[Header | None] = []
-    start = 0
     for path in paths:
         size = _read_into(path, shared[start:]) if path else 0
         if size and (picture := _check(shared[start : start + size])):
@@ -118,7 +133,7 @@ def _check(data: memoryview) -> tuple[int, int, int] | None:
             return None
         # Grey, at an eighth of the size, leaves little to do but the Huffman codes.
         simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-        orientation = exif.orientation(JpegImageFile(io.BytesIO(data)))
+        orientation = exif.orientation(JpegImageFile(io.BytesIO(data))) if _EXIF.search(data) else 1
     except Exception:  # whatever it is, the CPU's decoder meets it again, and has the words for it
         return None
     return (height, width, orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else None

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ import numpy as np
 from trtx.errors import TrtxError
 from trtx.nvidia.cuda import Driver, Stream
 from trtx.serve.decoders import Decoding
-from trtx.serve.jpeg_files import Header, Reader
+from trtx.serve.jpeg_files import SLOT_BYTES, SLOTS, Header, Reader
 from trtx.tasks.image.device import DeviceFrame
 
 log = logging.getLogger(__name__)
@@ -29,9 +29,8 @@ Batch: TypeAlias = list[DeviceFrame | np.ndarray | None]  # None for a source th
 
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _WORTH_STARTING = 500  # files; the CPU decodes fewer in the time that the GPU's decoder takes to start
-_BATCH_FILES = 128
 _BATCH_PIXELS = 64_000_000
-_FIRST_FILES = 16  # in a request, until the size of the pictures is known
+_MIN_FILES, _MAX_FILES = 16, 64  # in a request to a reader
 _MAX_READERS = 16
 _AHEAD = 2  # decoded batches that wait to be taken
 _INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
@@ -64,7 +63,7 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
     """
     with ExitStack() as stack:
         thread = stack.enter_context(ThreadPoolExecutor(1, "trtx-nvjpeg"))
-        count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _FIRST_FILES))
+        count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _MIN_FILES))
         readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
         stack.callback(thread.shutdown, cancel_futures=True)
         for reader in readers:
@@ -86,30 +85,36 @@ def _jpeg_path(source: object) -> str | None:
 
 
 def _batches(paths: Sequence[str | None], readers: Sequence[Reader], decoding: Decoding) -> Iterator[Batch]:
-    """Deals the files to the readers in turn, and decodes what each has read before it is given more."""
+    """Deals the files to the readers in turn, and gives each another request once one is decoded."""
+    requests = _requests(paths, len(readers))
     busy: deque[Reader] = deque()
-    dealt, count = 0, _FIRST_FILES
 
     def deal(reader: Reader) -> None:
-        nonlocal dealt
-        # Requests shrink towards the end, so that all the readers finish together.
-        share = min(count, max(_FIRST_FILES, (len(paths) - dealt) // len(readers)))
-        if request := paths[dealt : dealt + share]:
+        if request := next(requests, None):
             reader.request(request)
             busy.append(reader)
-            dealt += len(request)
 
-    for reader in readers:
+    for reader in [*readers] * SLOTS:
         deal(reader)
     decoder = _open(decoding)
     while busy:
         reader = busy.popleft()
-        headers = reader.receive()
-        if pixels := [header[2] * header[3] for header in headers if header]:
-            count = max(1, min(_BATCH_FILES, 2 * len(headers), _BATCH_PIXELS * len(pixels) // sum(pixels)))
-        for part in _split(headers):
+        for part in _split(reader.receive()):
             yield decoder.decode(reader.shared, part) if decoder else [None] * len(part)
         deal(reader)
+
+
+def _requests(paths: Sequence[str | None], readers: int) -> Iterator[Sequence[str | None]]:
+    """Cuts the list into requests that fit a reader's slot, judging each by the size of its first file."""
+    start = 0
+    while start < len(paths):
+        # They shrink towards the end, so that all the readers finish together.
+        count = min(_MAX_FILES, max(_MIN_FILES, (len(paths) - start) // readers))
+        with suppress(OSError, ValueError):  # the CPU's decoder names a file that cannot be read
+            size = Path(paths[start] or "").stat().st_size
+            count = min(count, 1 + SLOT_BYTES // (3 * size + 1))
+        yield paths[start : start + count]
+        start += count
 
 
 def _split(headers: Sequence[Header | None]) -> Iterator[Sequence[Header | None]]:
@@ -137,15 +142,16 @@ def _open(decoding: Decoding) -> _Decoder | None:
 
 
 class _Decoder:
-    """nvImageCodec, kept to the GPU's backends: its JPEG engines where it has them, and else CUDA."""
+    """nvImageCodec, which uses the GPU's JPEG engines where it has them, and else CUDA."""
 
     def __init__(self, driver: Driver, to_host: bool) -> None:
         codec = library()
-        kinds = (codec.BackendKind.HW_GPU_ONLY, codec.BackendKind.GPU_ONLY, codec.BackendKind.HYBRID_CPU_GPU)
         self._driver, self._stream, self._to_host = driver, _stream(driver), to_host
         self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
         with driver.current():
-            self._decoder = codec.Decoder(backends=[codec.Backend(kind) for kind in kinds])
+            self._decoder = (
+                codec.Decoder()
+            )
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
         files = [shared[header[0] : header[1]] for header in headers if header]
