@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import simplejpeg
 
 from trtx.errors import TrtxError
 from trtx.nvidia.cuda import Driver, Stream
@@ -149,9 +150,10 @@ class _Decoder:
         self._driver, self._stream, self._to_host = driver, _stream(driver), to_host
         self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
         with driver.current():
-            self._decoder = (
-                codec.Decoder()
-            )
+            self._decoder = codec.Decoder()
+            # The JPEG engines never take more files than the first batch had. The rest go at half the rate.
+            blank = simplejpeg.encode_jpeg(np.zeros((128, 128, 3), np.uint8))
+            self._decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
         files = [shared[header[0] : header[1]] for header in headers if header]
