@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import threading
 from collections.abc import Callable, Generator, Sequence
@@ -21,7 +22,28 @@ class Worker(threading.Thread):
     callbacks: list[Callable[[], object]]  # those that its latest batch has made due
 
 
+class _LazyCondition(_thread.RLock):  # type: ignore[misc]
+    """What a future uses of a `threading.Condition`. That class is Python, so it is made only to wait."""
+
+    _waiting: threading.Condition | None = None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._waiting = self._waiting or threading.Condition(self)
+        return self._waiting.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._waiting:
+            self._waiting.notify_all()
+
+
 class _Deferring(futures.Future[T]):
+    def __init__(self) -> None:
+        # These are the base class's attributes. Its own condition would more than double a future's cost.
+        self._condition = _LazyCondition()  # type: ignore[assignment]
+        self._state, self._result, self._exception = "PENDING", None, None
+        self._waiters = []
+        self._done_callbacks: list[Callable[[Any], object]] = []
+
     def __await__(self) -> Generator[Any, None, T]:
         return asyncio.wrap_future(self).__await__()
 

@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import pytest
 
 import trtx
 from tests.runtime.gpu import simulated
+from trtx.runtime.futures import Future
 from trtx.runtime.sizing import Sizing
 from trtx.runtime.usage import Span, Usage
 from trtx.tasks.image.frames import region
@@ -64,6 +66,34 @@ def test_frames_and_groups_from_many_threads_get_their_own_results(predictor):
     with predictor.queue() as queue, ThreadPoolExecutor(8) as pool:
         assert all(pool.map(produce, list(range(8)) * 4))
     assert queue._usage.frames == 1000
+
+
+def test_a_place_that_is_taken_again_describes_its_new_frame(predictor):
+    staged, small, wide = predictor._backend.lane(), flat(1), flat(2, (10, 32))
+    usual, strict = (predictor.manifest.postprocess.changed(conf=conf) for conf in (None, 0.5))
+    on_device = predictor._upload(flat(3))
+    batches = [[small, small], [flat(4), flat(5)], [wide, small], [on_device, small], [small, small]] * 2
+    for frames, settings in zip(batches, [usual] * 9 + [strict], strict=True):
+        fresh = predictor._backend.lane()
+        for lane in staged, fresh:
+            for frame in frames:
+                lane.reserve(frame, settings)()
+        size = simulated.staging._FRAME.size
+        structs = [lane.staging._host[: 2 * size].reshape(2, size)[:, 8:] for lane in (staged, fresh)]
+        np.testing.assert_array_equal(*structs)
+        assert values(staged.run()) == values(fresh.run())
+
+
+def test_a_future_is_whole_and_wakes_all_who_wait():
+    future = Future()
+    assert vars(future).keys() == vars(futures.Future()).keys()
+    with pytest.raises(futures.TimeoutError):
+        future.result(0.001)
+    with ThreadPoolExecutor(3) as pool:
+        waits = [pool.submit(future.result, 20) for _ in range(2)] + [pool.submit(futures.wait, [future], 20)]
+        assert not futures.wait(waits, 0.02).done
+        future.set_result(5)
+        assert [each.result(10) for each in waits] == [5, 5, ({future}, set())]
 
 
 def test_a_full_batch_is_queued_behind_the_running_one_and_a_partial_one_waits(predictor, gate):

@@ -45,13 +45,13 @@ class GpuLane:
                 self.pipeline(shape).run(self.staging.frames, [])
 
     def reserve(self, frame: Frame, settings: Postprocess) -> Callable[[], None] | None:
-        placement = self._sizing.place((frame.shape[0], frame.shape[1]))
-        if self._slots and not self._sizing.joins(placement, self._slots[0][0], len(self._slots)):
+        placement, slots = self._sizing.place(frame.shape[:2]), self._slots
+        if slots and (self.full or placement.network != slots[0][0].network):
             return None
         fill = self.staging.reserve(self._locate(frame), placement, settings)
         if fill is not None:
-            self._slots.append((placement, settings))
-            self.full = len(self._slots) == self._sizing.capacity(placement.network)
+            slots.append((placement, settings))
+            self.full = len(slots) == self._sizing.capacity(placement.network)
         return fill
 
     @property

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,18 @@ _CHROMA = struct.Struct("<2Q4q10i")
 _GEOMETRY = struct.Struct("<4d7i4f")
 _FRAME = struct.Struct(f"<Q3q{_CHROMA.size}s{_GEOMETRY.size}s2fiQi4x")
 _BLANK = _FRAME.pack(0, 0, 0, 0, b"", b"", float("inf"), 0, 0, 0, 0)  # all padding, and nothing passes
+
+
+class _Repeat(NamedTuple):
+    """How an array took a place in an earlier batch. The next one like it does the same."""
+
+    placement: Placement
+    settings: Postprocess
+    start: int  # of its pixels
+    offsets: slice  # of its struct
+    described: bytes
+    rows: np.ndarray | None
+    target: np.ndarray
 
 
 def sampled_rows(placement: Placement) -> np.ndarray:
@@ -112,10 +125,25 @@ class Staging:
         size = self._start + pixel_bytes
         with self._driver.current():
             self._host, self._device = self._driver.pin(size).array, self._driver.allocate(size)
+        self._repeats: dict[int, _Repeat] = {}  # by place in the batch
+        self._bytes = self._host.data
         self.frames = self._device.pointer  # moves only when larger frames make it grow
 
     def reserve(self, frame: Frame, placement: Placement, settings: Postprocess) -> Callable[[], None] | None:
         """As `Lane.reserve`, but the caller counts the frames."""
+        last = self._repeats.get(self._count)
+        if (
+            last
+            and last.placement is placement
+            and last.settings is settings
+            and last.start == self._end
+            and isinstance(frame, np.ndarray)
+            and not self._wanted
+        ):
+            self._bytes[last.offsets] = last.described
+            self._count += 1
+            self._end += last.target.size
+            return partial(_copy, frame, last.rows, last.target)
         if isinstance(frame, DeviceFrame):
             self._borrowed.append(frame)
             self._describe(frame.pointer, frame.strides, _geometry(placement), settings)
@@ -131,6 +159,14 @@ class Staging:
         self._describe(self.frames + self._end, (width * channels, channels, 1), geometry, settings)
         if self._capacity == 1 and rows is None and frame.flags.c_contiguous:
             return partial(self._send, frame)
+        if (
+            self._capacity > 1 and settings.classes is None
+        ):  # a filter's table must be held anew for each batch
+            offsets = slice((self._count - 1) * _FRAME.size, self._count * _FRAME.size)
+            described = bytes(self._bytes[offsets])
+            self._repeats[self._count - 1] = _Repeat(
+                placement, settings, self._end, offsets, described, rows, target
+            )
         self._end += size
         return partial(_copy, frame, rows, target)
 

@@ -62,6 +62,12 @@ def decode_image(data: bytes, place: object = None, channels: int = 3) -> np.nda
 def as_frame(image: Any, channels: int = 3) -> Frame:
     """Returns the image as a frame for a model of this many channels."""
     if isinstance(image, np.ndarray):
+        if (
+            image.shape[2:] == (3,) == (channels,)
+            and image.dtype.char == "B"
+            and 0 < image.size <= MAX_PIXELS
+        ):
+            return image  # the usual case, which a queue meets for every frame
         _check(image.shape, image.dtype, channels)
         if has_bands(channels) or image.shape[2:] == (3,):
             return image
