@@ -275,9 +275,9 @@ class Queue:
         futures = [
             (index, future) for index, future in batch.futures if future.set_running_or_notify_cancel()
         ]
-        outcomes: Sequence[Outcome]
+        outcomes: list[Outcome]
         try:
-            outcomes, span = batch.lane.run(), batch.lane.span
+            outcomes, span = list(batch.lane.run()), batch.lane.span
         except Exception as error:
             outcomes, span = [error] * batch.count, None
         # The lane goes back first, so that whoever sees a result finds room for the next frame.
@@ -289,12 +289,13 @@ class Queue:
             self._wake_worker()
             self._has_room.notify_all()
         for index, future in futures:
-            if isinstance(outcome := outcomes[index], Exception):
+            outcome = outcomes[index]
+            if isinstance(outcome, Exception):
                 future.set_exception(outcome)
             else:
                 future.set_result(outcome)
         for group, first, places, errors in batch.parts:
-            own = list(outcomes[places])
+            own: list[Outcome] = outcomes[places]
             for index, failure in errors.items():
                 own[index] = failure
             group.settle(first, own)
