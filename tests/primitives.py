@@ -15,6 +15,7 @@ UNARY = "relu relu6 leaky_relu elu sigmoid tanh silu mish gelu hardswish hardsig
 ANCHOR_HEAD = "AnchorHead([avgpool(x, k=2), avgpool(x, k=4)], classes=7, anchors=4)"
 DFL_HEAD = "DflHead([avgpool(x, k=2), avgpool(x, k=4)], classes=5)"
 BOXES = "slice(x, stop=4), slice(x, start=4, stop=7)"
+GRID = "slice(x, axis=3, stop=2)"  # a third of its values lie outside the image
 HEADS = {
     "grid-masks": "x, head=grid, classes=3, masks=6",
     "keypoints": f"{BOXES}, slice(x, start=8), head=distances, classes=3, keypoints=[2, 3]",
@@ -68,6 +69,13 @@ LINES = {
     "resize-nearest": (IMAGE, "resize(to=[7, 17])"),
     "resize-bilinear": (IMAGE, "resize(to=[13, 7], mode=bilinear)"),
     "resize-corners": (IMAGE, "upsample(mode=bilinear, align_corners=true)"),
+    "resize-bicubic": (IMAGE, "resize(to=[13, 7], mode=bicubic)"),
+    "resize-bicubic-corners": (IMAGE, "upsample(mode=bicubic, align_corners=true)"),
+    "grid-sample": (IMAGE, f"grid_sample(x, {GRID})"),
+    "grid-sample-nearest": (IMAGE, f"grid_sample(x, {GRID}, mode=nearest, padding=border)"),
+    "grid-sample-corners": (IMAGE, f"grid_sample(x, {GRID}, padding=reflection, align_corners=true)"),
+    "grid-sample-bicubic": (IMAGE, f"grid_sample(x, {GRID}, mode=bicubic)"),
+    "clamp": (IMAGE, "clamp(min=-0.5, max=0.7)"),
     "pad": (IMAGE, "pad(top=1, bottom=0, left=2, right=3)"),
     "concat": (IMAGE, "cat(x, relu(x), axis=2)"),
     "slice": (IMAGE, "slice(axis=3, start=1, stop=11, step=3)"),

@@ -150,7 +150,7 @@ def _adaptive_pool(kind: str, a: Attributes) -> Call:
 
 
 def _upsample(a: Attributes) -> Call:
-    if a["mode"] not in ("nearest", "bilinear"):
+    if a["mode"] not in ("nearest", "bilinear", "bicubic"):
         raise _UnsupportedError(f"mode={a['mode']!r:.60}")
     defaults = {"scale": 2, "mode": "nearest", "align_corners": False}
     how = {"mode": Verbatim(a["mode"]), "align_corners": bool(a.get("align_corners"))}

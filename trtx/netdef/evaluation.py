@@ -26,7 +26,8 @@ _WORDS: dict[str, object] = {
     "false": False,
     "none": None,
     "null": None,
-    **{word: word for word in ("nearest", "bilinear", "anchor", "grid", "dfl", "distances", *ANY)},
+    **{word: word for word in ("nearest", "bilinear", "bicubic", "zeros", "border", "reflection")},
+    **{word: word for word in ("anchor", "grid", "dfl", "distances", *ANY)},
 }
 _CONTAINERS = ("seq", "repeat", "chain", "each")
 _ELEMENTWISE: dict[type, ops.ElementwiseKind] = {

@@ -26,9 +26,9 @@ from trtx.netdef.arguments import (
     function,
 )
 from trtx.netdef.draft import Site
-from trtx.netdef.layout import axis_of
+from trtx.netdef.layout import axis_of, same_batch
 
-Mode = Literal["nearest", "bilinear"]
+Mode = Literal["nearest", "bilinear", "bicubic"]
 
 MAX_INTEGER = 2**24  # a graph holds its constants in float32, which is exact up to this
 MAX_WINDOWS = 1_000_000  # entries in the matrix of an uneven adaptive pool
@@ -133,6 +133,14 @@ def minimum(site: Site, a: Operand, b: Operand) -> Node:
     return elementwise(site, "min", a, b)
 
 
+@function("clamp")
+def clamp(site: Site, x: Node, *, min: float | None = None, max: float | None = None) -> Node:
+    if min is None and max is None:
+        raise TrtxError("clamp is given no limit", "give min=, max= or both")
+    x = x if min is None else maximum(site, x, min)
+    return x if max is None else minimum(site, x, max)
+
+
 @function("matmul")
 def matmul(site: Site, a: Node, b: Node, *, transpose: bool = False) -> Node:
     if min(len(a.shape), len(b.shape)) < 2:
@@ -221,6 +229,14 @@ def _resize(size: tuple[Dim, Dim], mode: Mode, align_corners: bool) -> ops.Resiz
     if align_corners and mode == "nearest":
         raise TrtxError("align_corners has no meaning for nearest", "remove it, or set mode=bilinear")
     return ops.Resize(size, mode, align_corners)
+
+
+@function("grid_sample")
+def grid_sample(
+    site: Site, x: Node, grid: Node, *, mode: Mode = "bilinear",
+    padding: Literal["zeros", "border", "reflection"] = "zeros", align_corners: bool = False,
+) -> Node:  # fmt: skip
+    return site.add("grid_sample", ops.GridSample(mode, padding, align_corners), *same_batch(site, x, grid))
 
 
 @function("squeeze")

@@ -70,17 +70,21 @@ def shuffle(
     return site.add("shuffle", ops.Shuffle(first, shape, _order(shape or x.shape, second)), x)
 
 
+def same_batch(site: Site, *tensors: Node) -> list[Node]:
+    """Repeats each tensor that has a batch of 1 up to the others' batch."""
+    batch = next((x.shape[0] for x in tensors if x.shape[:1] not in ((1,), ())), 1)
+    return [
+        site.add("broadcast", ops.Slice.along(x.shape, 0, 0, batch, step=0), x)
+        if batch != 1 and x.shape[:1] == (1,)
+        else x
+        for x in tensors
+    ]
+
+
 @function("cat")
 def cat(site: Site, tensors: Tensors, *, axis: int = 1) -> Node:
     axis = axis_of(tensors[0].shape, axis)
-    batch = next((x.shape[0] for x in tensors if x.shape[:1] not in ((1,), ())), 1)
-    parts = (
-        site.add("broadcast", ops.Slice.along(x.shape, 0, 0, batch, step=0), x)
-        if axis != 0 and batch != 1 and x.shape[:1] == (1,)
-        else x
-        for x in tensors
-    )
-    return site.add("cat", ops.Concat(axis), *parts)
+    return site.add("cat", ops.Concat(axis), *(same_batch(site, *tensors) if axis else tensors))
 
 
 @function("split")

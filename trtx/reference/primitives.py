@@ -209,6 +209,11 @@ def _resize(op: ops.Resize, context: Context, x: Tensor) -> Tensor:
 
 
 @compute.register
+def _grid_sample(op: ops.GridSample, context: Context, x: Tensor, grid: Tensor) -> Tensor:
+    return functional.grid_sample(x, grid, op.mode, op.padding, op.align_corners)
+
+
+@compute.register
 def _pad(op: ops.Pad, context: Context, x: Tensor) -> Tensor:
     return functional.pad(x, (op.before[1], op.after[1], op.before[0], op.after[0]))
 

@@ -21,6 +21,8 @@ _ACTIVATIONS = {
     "softplus": ("SOFTPLUS", {"alpha": 1.0, "beta": 1.0}),
 }
 _COMPARISONS = {"eq": "EQUAL", "ne": "EQUAL", "lt": "LESS", "le": "LESS", "gt": "GREATER", "ge": "GREATER"}
+_INTERPOLATIONS = {"nearest": "NEAREST", "bilinear": "LINEAR", "bicubic": "CUBIC"}
+_OUTSIDE = {"zeros": "FILL", "border": "CLAMP", "reflection": "REFLECT"}
 _OPERATIONS = {"add": "SUM", "mul": "PROD", "mean": "AVG"}  # the rest have our names
 
 
@@ -316,14 +318,13 @@ def _softmax(op: ops.Softmax, net: Recipe, x: Tensor) -> Tensor:
 
 @_lower.register
 def _resize(op: ops.Resize, net: Recipe, x: Tensor) -> Tensor:
-    if op.mode == "nearest":
-        mode, sampling = "NEAREST", "ASYMMETRIC"
-    else:
-        mode, sampling = "LINEAR", "ALIGN_CORNERS" if op.align_corners else "HALF_PIXEL"
+    sampling = "ASYMMETRIC" if op.mode == "nearest" else "ALIGN_CORNERS" if op.align_corners else "HALF_PIXEL"
     attributes: dict[str, object] = {
-        "resize_mode": Member("InterpolationMode", mode),
+        "resize_mode": Member("InterpolationMode", _INTERPOLATIONS[op.mode]),
         "coordinate_transformation": Member("ResizeCoordinateTransformation", sampling),
     }
+    if op.mode == "bicubic":
+        attributes["cubic_coeff"] = -0.75  # PyTorch's
     computed = {}
     pairs = list(zip(net.input_shape(), net.node.shape, strict=True))
     factors = [dims.terms(after)[0][1] // dims.terms(before)[0][1] for before, after in pairs]
@@ -334,6 +335,17 @@ def _resize(op: ops.Resize, net: Recipe, x: Tensor) -> Tensor:
     else:
         attributes["shape"] = net.node.shape
     return net.add("resize", x, set_input=computed, **attributes)
+
+
+@_lower.register
+def _grid_sample(op: ops.GridSample, net: Recipe, x: Tensor, grid: Tensor) -> Tensor:
+    return net.add(
+        "grid_sample",
+        *(x, grid),
+        interpolation_mode=Member("InterpolationMode", _INTERPOLATIONS[op.mode]),
+        sample_mode=Member("SampleMode", _OUTSIDE[op.padding]),
+        align_corners=op.align_corners,
+    )
 
 
 @_lower.register

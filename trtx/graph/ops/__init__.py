@@ -15,7 +15,7 @@ from trtx.graph.ops.arithmetic import (
 )
 from trtx.graph.ops.base import Constant, Input, Item, Op, Pair, Parameter, Values, folded
 from trtx.graph.ops.indexing import Cast, Compare, CompareKind, Gather, Logical, LogicalKind, TopK, Where
-from trtx.graph.ops.layers import Conv, Deconv, LayerNorm, Linear, Pad, Pool, Resize, Scale
+from trtx.graph.ops.layers import Conv, Deconv, GridSample, LayerNorm, Linear, Pad, Pool, Resize, Scale
 from trtx.graph.ops.layout import Concat, Shuffle, Slice
 from trtx.graph.ops.quantization import Quantize, quantized_weight, usable_scales
 
@@ -32,6 +32,7 @@ __all__ = [
     "Elementwise",
     "ElementwiseKind",
     "Gather",
+    "GridSample",
     "Input",
     "Item",
     "LayerNorm",

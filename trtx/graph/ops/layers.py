@@ -128,11 +128,29 @@ class Pool(Op):
 @dataclass(frozen=True)
 class Resize(Op):
     size: tuple[Dim, Dim]
-    mode: Literal["nearest", "bilinear"] = "nearest"
+    mode: Literal["nearest", "bilinear", "bicubic"] = "nearest"
     align_corners: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
         return (*image_shape(*inputs)[:2], *self.size)
+
+
+@dataclass(frozen=True)
+class GridSample(Op):
+    """Reads an image at the positions in a grid, whose last axis is x then y, each from -1 to 1."""
+
+    mode: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
+    padding: Literal["zeros", "border", "reflection"] = "zeros"
+    align_corners: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, grid = image_shape(inputs[0]), inputs[1]
+        if len(grid) != 4 or grid[3] != 2 or grid[0] != x[0]:
+            raise TrtxError(
+                f"cannot sample {show(x)} with a grid of {show(grid)}",
+                f"the grid must be [{x[0]},height,width,2]",
+            )
+        return (*x[:2], *grid[1:3])
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,11 @@ def _softplus(to: Recorder, x: Value, beta: float, threshold: float) -> Step:
 def _clamp(to: Recorder, x: Value, min: Any = None, max: Any = None) -> Value:
     if (min, max) == (0, 6):
         return to.add("relu6", x)
+    min, max = (None if isinstance(limit, float) and abs(limit) > 1e38 else limit for limit in (min, max))
+    if (min, max) != (None, None) and all(isinstance(limit, int | float | None) for limit in (min, max)):
+        return to.add("clamp", x, min=min, max=max)
     for function, limit in (("maximum", min), ("minimum", max)):
-        x = x if limit is None or limit in (math.inf, -math.inf) else to.add(function, x, limit)
+        x = x if limit is None else to.add(function, x, limit)
     return x
 
 

@@ -17,7 +17,7 @@ from trtx.importer.traced.steps import Constant, Formula, Frame, Step, tensors_i
 from trtx.importer.traced.translation import Trace
 
 MAX_TERMS = 4  # calls on one line
-_WORDS = ("true", "false", "none", "null", "nearest", "bilinear", "_")
+_WORDS = ("true", "false", "none", "null", "nearest", "bilinear", "bicubic", "border", "reflection", "_")
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "Param": "constant"}
 
 
