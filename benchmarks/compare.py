@@ -1,4 +1,4 @@
-"""trtx beside the ONNX route and tensorrtx, on one GPU, in FP16 at one optimisation level.
+"""trtx beside its unfused engine, the ONNX route and tensorrtx, on one GPU, in FP16 at one optimisation level.
 
 FOLDER holds MODEL.wts and upstream's exports MODEL-b1.onnx and MODEL-b32.onnx, for yolov5n and yolov8n.
 Engines are kept there and built only if missing. Each figure is the median over the builds.
@@ -20,7 +20,8 @@ from benchmarks import harness
 from benchmarks.harness import over
 from trtx.nvidia import cuda, nvinfer
 
-MODELS, BATCHES = ("yolov5n", "yolov8n"), (1, 32)
+MODELS, BATCHES = ("yolov5n", "yolov8n"), {1: "1", 32: "1:32:32"}
+PEERS = {"no-fuse": "TensorRT's kernels", "onnx": "ONNX route"}
 
 
 def time_tensorrtx(command: str, engine: Path, picture: np.ndarray) -> float:
@@ -34,8 +35,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("image", type=Path)
-    parser.add_argument("--level", type=int, default=0)
-    parser.add_argument("--builds", type=int, default=3)
+    parser.add_argument("--level", type=int, default=1)
+    parser.add_argument("--builds", type=int, default=1)
     parser.add_argument("--no-build", action="store_true", help="time only the engines that are there")
     parser.add_argument(
         "--tensorrtx",
@@ -52,8 +53,10 @@ def main() -> None:
     commands = {}
     for model in MODELS:
         for batch in BATCHES:
-            for path in engines("trtx", model, batch):
-                commands[path] = harness.trtx_build(model, folder, path, level, "--batch", str(batch))
+            for route, fuse in (("trtx", "auto"), ("no-fuse", "off")):
+                flags = ["--batch", BATCHES[batch], f"--set=tuning.fuse={fuse}"]
+                for path in engines(route, model, batch):
+                    commands[path] = harness.trtx_build(model, folder, path, level, *flags)
             for path in engines("onnx", model, batch):
                 source = folder / f"{model}-b{batch}.onnx"
                 commands[path] = [sys.executable, "-m", "benchmarks.onnx_route", source, path, level]
@@ -76,10 +79,10 @@ def main() -> None:
         report(f"yolov5n, {width}x{height} frame to boxes", ours, "tensorrtx", theirs)
     for batch in BATCHES:
         for model in MODELS:
-            ours, theirs = (
-                over(engines(route, model, batch), harness.engine_alone) for route in ("trtx", "onnx")
-            )
-            report(f"{model} engine, batch {batch}", ours, "ONNX route", theirs)
+            ours = over(engines("trtx", model, batch), harness.engine_alone)
+            for route, peer in PEERS.items():
+                theirs = over(engines(route, model, batch), harness.engine_alone)
+                report(f"{model} engine, batch {batch}", ours, peer, theirs)
 
 
 if __name__ == "__main__":

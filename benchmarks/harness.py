@@ -1,11 +1,9 @@
-"""What the GPU benchmarks share: building many engines at once, and timing them alike."""
+"""What the GPU benchmarks share: building engines, and timing them alike."""
 
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -30,7 +28,7 @@ def trtx_build(model: str, weights: Path, engine: Path, level: int, *flags: str)
     return [sys.executable, "-m", "trtx", "build", model, *options]
 
 
-def engines(folder: Path, route: str, model: str, batch: int, level: int, builds: int) -> list[Path]:
+def engines(folder: Path, route: str, model: str, batch: int | str, level: int, builds: int) -> list[Path]:
     return [folder / f"{route}-{model}-b{batch}-l{level}-{build}.engine" for build in range(builds)]
 
 
@@ -40,16 +38,12 @@ def over(paths: Sequence[Path], timer: Callable[[Path], float]) -> list[float]:
 
 
 def build_missing(commands: Mapping[Path, Sequence[object]]) -> None:
-    """Each command makes its engine. A build uses one core, so as many run as there are cores."""
-
-    def build(engine: Path) -> None:
+    """Runs the commands whose engines are missing: in turn, since a build times kernels on the GPU."""
+    for engine in (path for path in commands if not path.exists()):
         started = time.monotonic()
         done = subprocess.run(list(map(str, commands[engine])), capture_output=True, text=True, check=False)
         outcome = f"failed: {done.stderr[-600:]}" if done.returncode else "built"
         print(f"{engine.name} {outcome} in {time.monotonic() - started:.0f} s", file=sys.stderr)
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(build, [engine for engine in commands if not engine.exists()]))
 
 
 def frame(image: Path, width: int, height: int) -> np.ndarray:
@@ -65,7 +59,7 @@ def frame_to_boxes(engine: Path, picture: np.ndarray, pinned: bool = False) -> f
     return latency(on_host(lambda: predictor(picture)), RUNS).p50
 
 
-def engine_alone(engine: Path) -> float:
+def engine_alone(engine: Path, batch: int | None = None) -> float:
     """Median milliseconds, on the host's clock, to launch the engine as a CUDA graph and wait for it."""
     driver = cuda.open_driver()
 
@@ -83,6 +77,7 @@ def engine_alone(engine: Path) -> float:
             return timed(loaded.graph, stream)
         plan = Plan(read_engine(engine), driver)
         (image,), shape = plan.manifest.inputs, plan.manifest.image.opt
+        shape = (batch or shape[0], *shape[1:])
         context = Context(plan, {image.name: shape}, plan.scratch(), stream)
         noise = layout.pack(image, np.random.default_rng(0).random(shape, np.float32))
         driver.upload(context.buffers[image.name].pointer, noise, stream)

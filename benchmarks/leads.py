@@ -15,7 +15,7 @@ from benchmarks import harness
 INT8 = ["precision=int8", "calibration={folder}/calibration"]
 VARIANTS = {
     "trtx": [],
-    "no-fuse": ["tuning.fuse=off"],
+    "no-fuse": [],
     "untuned": ["tuning=off", "tuning.pin_fp16=on"],
     "no-merge": ["tuning.merge_siblings=off"],
     "split": ["tuning.split_slices=on"],
@@ -32,6 +32,7 @@ VARIANTS = {
     "int8-no-split": [*INT8, "tuning.split_slices=off"],
     "decode-layers": ["decode=layers"],
 }
+FUSED = ("trtx", "all-rows", "int8")  # the rest change what TensorRT's own kernels are given
 
 
 def main() -> None:
@@ -40,7 +41,7 @@ def main() -> None:
     parser.add_argument("image", type=Path)
     parser.add_argument("cases", nargs="+", metavar="MODEL:VARIANT", help=f"variants: {', '.join(VARIANTS)}")
     parser.add_argument("--level", type=int, default=1)
-    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--batch", default="1", help="N or MIN:OPT:MAX")
     parser.add_argument("--builds", type=int, default=1)
     parser.add_argument("--no-build", action="store_true", help="time only the engines that are there")
     arguments = parser.parse_args()
@@ -49,13 +50,16 @@ def main() -> None:
     for case in arguments.cases:
         model, variant = case.split(":")
         cases[case] = harness.engines(folder, variant, model, batch, level, arguments.builds)
-        settings = [f"batch={batch}", *VARIANTS[variant]]
+        unfused = ["tuning.fuse=off"] if variant not in FUSED else []
+        settings = [f"batch={batch}", *VARIANTS[variant], *unfused]
         flags = [f"--set={setting.format(folder=folder)}" for setting in settings]
         commands |= {path: harness.trtx_build(model, folder, path, level, *flags) for path in cases[case]}
     if not arguments.no_build:
         harness.build_missing(commands)
-    timers = {"engine": harness.engine_alone}
-    for width, height in harness.FRAMES if batch == 1 else ():
+    timers = {"engine": harness.engine_alone, "engine at batch 1": partial(harness.engine_alone, batch=1)}
+    if not batch.startswith("1:"):
+        del timers["engine at batch 1"]
+    for width, height in harness.FRAMES if batch == "1" else ():
         timer = partial(harness.frame_to_boxes, picture=harness.frame(arguments.image, width, height))
         timers |= {f"{width}x{height}": timer, f"{width}x{height} pinned": partial(timer, pinned=True)}
     for case, paths in cases.items():

@@ -13,6 +13,8 @@ from trtx.nvidia.plugins import registry, yolo_layer
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("tensorrt")]
 
+FUSED = ["--set", "tuning.fuse=always"]  # as a default build mostly is, and far quicker to build
+
 
 @pytest.fixture
 def build(tmp_path, capsys):
@@ -43,7 +45,7 @@ def assert_passes_at_once(code, said, path):
 )
 def test_a_real_model_passes(name, precision, build, data, tmp_path):
     converted = weights.export(data / f"models/{name}.pt", tmp_path / "real.wts")
-    flags = ["--calibration", data / "images/calibration"] if precision == "int8" else []
+    flags = ["--calibration", data / "images/calibration"] if precision == "int8" else FUSED
     assert_passes_at_once(*build(name, "--weights", converted, "--precision", precision, *flags))
 
 
@@ -55,7 +57,7 @@ def test_a_task_with_no_real_weights_at_hand_passes(name, sizes, build, tmp_path
     arrays |= {key: np.arange(16) / 4 for key in arrays if ".dfl." in key}
     weights.write(tmp_path / "random.wts", arrays)
     flags = [f"--set={key}={value}" for key, value in settings.items()]
-    assert_passes_at_once(*build(name, "--weights", tmp_path / "random.wts", *flags))
+    assert_passes_at_once(*build(name, "--weights", tmp_path / "random.wts", *flags, *FUSED))
 
 
 @pytest.mark.parametrize("flags", [("--precision", "fp32"), ("--batch", "1:2:4"), ("--layout", "tensorrtx")])

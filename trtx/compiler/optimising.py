@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from trtx.compiler.model import Model
 from trtx.compiler.passes import TensorScale
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Precision
-from trtx.graph import Graph
+from trtx.graph import Graph, ops
 
 Pass = Callable[[Graph], Graph]
 
@@ -95,9 +95,17 @@ def run_passes(graph: Graph, options: Options) -> Graph:
     return graph
 
 
-def optimise(model: Model, backend: Backend) -> Graph:
-    """Returns the graph that a build lowers. In INT8, a model that has weights is calibrated first."""
+def optimise(model: Model, backend: Backend, fp16_blocks: Collection[str] = ()) -> Graph:
+    """Returns the graph that a build lowers.
+
+    In INT8, a model that has weights is calibrated first, and `fp16_blocks` are exempt beside the config's.
+    """
     options = Options.of(model, backend)
+    if fp16_blocks:
+        convolutions = [node for node in model.graph.nodes if isinstance(node.op, ops.Conv)]
+        kept = {*options.keep_fp16, *(node.name for node in convolutions if node.block in fp16_blocks)}
+        precision = "fp16" if all(node.name in kept for node in convolutions) else options.precision
+        options = replace(options, precision=precision, keep_fp16=sorted(kept))
     if options.precision == "int8" and model.weights_digest is not None:
         options = replace(options, scales=calibration.scales(model))
     return run_passes(model.graph, options)

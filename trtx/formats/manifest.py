@@ -199,6 +199,7 @@ class FusionInfo(Record):
     """The fused kernels that a build kept. Times are at the first profile's opt shapes, if it took any."""
 
     kernels: tuple[FusedKernelInfo, ...] = ()
+    fp16_blocks: tuple[str, ...] = ()  # those of an INT8 engine that were quicker fused
     milliseconds: float | None = None
     unfused_milliseconds: float | None = None
 

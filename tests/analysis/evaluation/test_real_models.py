@@ -29,6 +29,14 @@ def test_on_the_cpu(name, data, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("tensorrt")
+def test_with_fused_kernels(name, data, tmp_path):
+    engine = read_engine(real_engine(data, tmp_path, name, "--set", "tuning.fuse=always"))
+    assert engine.manifest.fusion.kernels
+    check(engine, name, data, 0.003)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.002), ("fp16", 0.004), ("int8", 0.015)])
 def test_on_tensorrt(name, precision, tolerance, data, tmp_path):
     if not nvinfer.installed():

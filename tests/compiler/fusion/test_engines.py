@@ -73,6 +73,18 @@ def test_an_int8_engine_fuses_its_fp16_blocks(tmp_path, data):
     assert any(layer.kind == "quantize" for layer in engine.manifest.layers)
 
 
+def test_an_int8_engine_takes_fused_blocks_where_they_are_quicker(tmp_path, data):
+    more = f"opt_level: 1\nprecision: int8\ncalibration: {data}/images/calibration\n"
+    path = models.write(tmp_path, "net", models.DETECTOR, more)
+    engine = trtx.build(path)
+    fusion = engine.manifest.fusion
+    assert fusion.milliseconds <= fusion.unfused_milliseconds
+    assert not any(
+        x.block in fusion.fp16_blocks and x.kind == "convolution_nd" for x in engine.manifest.layers
+    )
+    assert trtx.build(path).manifest.fusion == fusion
+
+
 def test_the_probe_reads_inner_layers_and_blames_a_wrong_kernel_on_its_block(tmp_path, monkeypatch):
     path = models.write(tmp_path, "net", NETDEF, ALWAYS)
     assert trtx.compare(path, "noise:1", layers=["first.cv3.bn", "second"]).fault is None

@@ -11,19 +11,20 @@ from tests import models
 from tests.compiler.fusion import graphs
 from trtx.compiler import config, model
 from trtx.compiler.backend import Backend
-from trtx.compiler.fusion import building, layer, native, schedules, source
+from trtx.compiler.fusion import building, layer, native, schedules, source, timing
 from trtx.compiler.fusion.chains import Candidates
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
 from trtx.compiler.fusion.cost import BLOCKS
 from trtx.compiler.fusion.layer import Fused, Variant
+from trtx.compiler.fusion.native import Timed
 from trtx.compiler.fusion.partition import Partitions
 from trtx.compiler.fusion.schedules import Schedule, Workload
 from trtx.compiler.fusion.tiling import Tiling
 from trtx.compiler.fusion.tuning import Tuner
+from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt import lower
 from trtx.errors import TrtxError
 from trtx.graph import ops
-from trtx.nvidia.engines.optimised import Optimised
 from trtx.nvidia.nvinfer import Version
 from trtx.nvidia.plugins import Size
 
@@ -127,9 +128,9 @@ def test_no_schedule_passes_the_gpus_shared_memory():
 
 def test_a_profiles_times_go_to_the_stages_less_the_profilers_overhead(detector):
     graph = graphs.optimised(detector)
-    timed = [(("stem.conv", "stem.bn"), 0.012), (("fine.conv", "coarse.conv"), 0.022), ((), 0.002)]
-    layers = [Optimised("", "", "", "", (), nodes, milliseconds=ms) for nodes, ms in timed]
-    times = native.by_stage(Candidates(graph), layers, 0.030)
+    timed = [Timed(("stem.conv", "stem.bn"), 12), Timed(("fine.conv", "coarse.conv"), 22), Timed((), 2)]
+    times = native.by_stage(Candidates(graph), native.without_overhead(timed, 30))
+    assert native.by_block(graph, timed)["fine"] == 11
     assert [times[graph[name].name] for name in ("stem", "fine", "coarse")] == pytest.approx([10, 10, 10])
 
 
@@ -181,3 +182,22 @@ def test_insisting_on_fusion_where_there_can_be_none_is_an_error(tmp_path):
     bound = model.bound(config.load(models.write(tmp_path, "net", NETDEF, "tuning: {fuse: always}")))
     with pytest.raises(TrtxError, match="need TensorRT itself"):
         building.build(bound, bound.graph, Backend(), None)
+
+
+@pytest.mark.parametrize(("int8", "offered"), [(1000, [("fine", "coarse", "head")]), (0.01, [])])
+def test_int8_gives_way_only_to_quicker_fused_blocks(tmp_path, monkeypatch, int8, offered):
+    path = models.write(tmp_path, "net", NETDEF, "precision: int8\n")
+    bound = replace(model.bound(config.load(path)), weights_digest=None)  # which needs no calibration
+    driver = SimpleNamespace(compiler=lambda: "NVRTC", gpu="H200", architecture="sm_90")
+    backend = Backend(TRT8, driver)
+    monkeypatch.setattr(timing, "describe_gpu", lambda *_: graphs.H200)
+    graph = optimise(bound, backend)
+    fusion = building._Fusion(bound, graph, backend, Candidates(graph))
+    choices = fusion._instead_of_int8({1: tuner(None)}, dict.fromkeys(["fine", "coarse", "head"], int8))
+    assert [choice.fp16_blocks for choice in choices] == offered
+    assert all(fusion.record(choice).kernels[-1].name == "head.out#fused" for choice in choices)
+    mixed = optimise(bound, backend, ["fine"]).pruned()
+    assert {node.block for node in mixed.nodes if isinstance(node.op, ops.Conv) and node.dtype == "int8"} == {
+        "coarse",
+        "head",
+    }

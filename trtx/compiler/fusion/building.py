@@ -12,13 +12,15 @@ from trtx.compiler.fusion import layer, native, timing, workers
 from trtx.compiler.fusion.chains import Candidates, Group
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
 from trtx.compiler.fusion.layer import Fused, Variant
+from trtx.compiler.fusion.native import Timed
 from trtx.compiler.fusion.partition import Partitions
 from trtx.compiler.fusion.tuning import Timer, Tuner
 from trtx.compiler.model import Model
+from trtx.compiler.optimising import optimise
 from trtx.errors import TrtxError
 from trtx.formats import manifest
 from trtx.formats.manifest import Engine
-from trtx.graph import Graph, dims
+from trtx.graph import Graph, dims, ops
 from trtx.nvidia import plugins
 from trtx.nvidia.engines.plan import Plan
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
@@ -59,6 +61,9 @@ def build(model: Model, graph: Graph, backend: Backend, make_engine: Callable[[G
     fusion.cache.store(choice)
     record = fusion.record(choice)
     log.info("%s", record)
+    if choice.fp16_blocks:
+        blocks = ", ".join(choice.fp16_blocks)
+        log.info("these blocks are quicker fused in FP16 than in INT8 (keep_fp16 overrules this): %s", blocks)
     return replace(engine, manifest=engine.manifest.model_copy(update={"fusion": record}))
 
 
@@ -76,7 +81,9 @@ def as_last_built(model: Model, graph: Graph, backend: Backend) -> Graph:
 class _Fusion:
     def __init__(self, model: Model, graph: Graph, backend: Backend, candidates: Candidates) -> None:
         assert backend.driver is not None
-        self._model, self._graph, self._candidates, self._driver = model, graph, candidates, backend.driver
+        self._model, self._backend, self._driver = model, backend, backend.driver
+        self._graph, self._candidates = graph, candidates
+        self._graphs: dict[tuple[str, ...], tuple[Graph, Candidates]] = {(): (graph, candidates)}
         self._gpu = timing.describe_gpu(backend.driver, backend.device)
         settings = model.config.settings
         build = (model.profiles, settings.opt_level, settings.tuning, settings.workspace)
@@ -97,7 +104,7 @@ class _Fusion:
             log.debug("no fused kernels: %s", reason)
             return None
         candidates = Candidates(graph)
-        if not candidates.stages:
+        if not candidates.stages and not _may_leave_int8(model, backend):
             return None
         assert backend.driver is not None
         try:
@@ -111,7 +118,8 @@ class _Fusion:
             return None
 
     def applied(self, choice: Choice) -> Graph:
-        groups = [kernel.group(self._candidates) for kernel in choice.kernels]
+        graph, candidates = self._with_fp16(choice.fp16_blocks)
+        groups = [kernel.group(candidates) for kernel in choice.kernels]
         with workers.started(self._gpu) as pool:
             cubins = [
                 {batch: pool.cubin(group, schedule) for batch, schedule in kernel.schedules.items()}
@@ -123,7 +131,7 @@ class _Fusion:
                 )
                 for group, kernel, compiled in zip(groups, choice.kernels, cubins, strict=True)
             ]
-        return layer.fuse(self._graph, fused)
+        return layer.fuse(graph, fused)
 
     def estimated(self) -> Choice:
         """Fuses all that can be, with the cost model's tiles."""
@@ -141,7 +149,8 @@ class _Fusion:
             unfused = make_engine(self._graph)
             baseline = Plan(unfused, driver)
             (milliseconds,) = timing.engine_milliseconds([baseline], shapes[0])
-            times = native.measure(self._candidates, baseline, shapes[0], milliseconds)
+            layers = native.profile(baseline, shapes[0], milliseconds)
+            times = native.by_stage(self._candidates, layers)
             log.info("timing fused kernels; the result is cached, and `--set tuning.fuse=off` skips this")
             started = time.monotonic()
             mixed = tuner.search(Partitions(self._candidates, times))
@@ -152,6 +161,8 @@ class _Fusion:
             if whole != mixed and saved_by_whole > max(saved - 100 * milliseconds, 0):
                 options.append(tuner.search(everything))
             choices = [_choice(groups, tuners, times) for groups in options]
+            if _may_leave_int8(self._model, self._backend):
+                choices += self._instead_of_int8(tuners, native.by_block(self._graph, layers))
             log.debug("timed the kernels in %.1f s", time.monotonic() - started)
             engines = [make_engine(self.applied(choice)) for choice in choices]
             plans = [baseline, *(Plan(engine, driver) for engine in engines)]
@@ -161,10 +172,33 @@ class _Fusion:
         measured = {"milliseconds": rows[0][best], "unfused_milliseconds": rows[0][0]}
         return [Choice(), *choices][best].model_copy(update=measured), [unfused, *engines][best]
 
+    def _instead_of_int8(self, tuners: Mapping[int, Tuner], int8: Mapping[str, float]) -> list[Choice]:
+        """Offers to run in FP16 the blocks whose fused kernels are quicker than TensorRT's INT8 ones."""
+        tuner = next(iter(tuners.values()))
+        convolutions = (node for node in self._graph.nodes if isinstance(node.op, ops.Conv))
+        quantised = tuple(dict.fromkeys(node.block for node in convolutions if node.dtype == "int8"))
+        graph, candidates = self._with_fp16(quantised)
+        groups = tuner.search(Partitions(candidates))
+        timed = [Timed(tuple(node.name for node in g.nodes), tuner.microseconds(g)) for g in groups]
+        fused = native.by_block(graph, timed)
+        blocks = tuple(block for block in quantised if 0 < fused[block] < int8[block])
+        # Each change of precision costs a copy, so all of them in FP16 may beat the best of each.
+        options = dict.fromkeys([blocks, quantised] if 2 * len(blocks) > len(quantised) else [blocks])
+        return [
+            _choice(tuner.search(Partitions(self._with_fp16(each)[1])), tuners, {}, each)
+            for each in filter(None, options)
+        ]
+
+    def _with_fp16(self, blocks: tuple[str, ...]) -> tuple[Graph, Candidates]:
+        if blocks not in self._graphs:
+            graph = optimise(self._model, self._backend, blocks)
+            self._graphs[blocks] = graph, Candidates(graph)
+        return self._graphs[blocks]
+
     def record(self, choice: Choice) -> manifest.FusionInfo:
         kernels = []
         for kernel in choice.kernels:
-            group = kernel.group(self._candidates)
+            group = kernel.group(self._with_fp16(choice.fp16_blocks)[1])
             kernels.append(
                 manifest.FusedKernelInfo(
                     name=layer.name_of(group),
@@ -191,6 +225,11 @@ class _Fusion:
         return tuners
 
 
+def _may_leave_int8(model: Model, backend: Backend) -> bool:
+    """Tells whether the build may choose which blocks are INT8, as it may unless the user has."""
+    return backend.precision(model) == "int8" and model.config.settings.keep_fp16 is None
+
+
 def _unfused_microseconds(group: Group, times: Mapping[str, float]) -> float:
     return sum(times.get(node.name, 0.0) for node in group.nodes)
 
@@ -200,7 +239,10 @@ def _saved(groups: Sequence[Group], tuner: Tuner, times: Mapping[str, float]) ->
 
 
 def _choice(
-    groups: Sequence[Group], tuners: Mapping[int, Tuner], times: Mapping[str, float] | None
+    groups: Sequence[Group],
+    tuners: Mapping[int, Tuner],
+    times: Mapping[str, float] | None,
+    fp16_blocks: tuple[str, ...] = (),
 ) -> Choice:
     first, *others = tuners.values()
     for tuner in others:
@@ -211,8 +253,8 @@ def _choice(
             decodes=group.decode is not None,
             schedules={batch: found for batch, tuner in tuners.items() if (found := tuner.schedule(group))},
             microseconds=None if times is None else first.microseconds(group),
-            unfused_microseconds=None if times is None else _unfused_microseconds(group, times),
+            unfused_microseconds=_unfused_microseconds(group, times) if times else None,
         )
         for group in groups
     )
-    return Choice(kernels=tuple(kernels))
+    return Choice(kernels=tuple(kernels), fp16_blocks=fp16_blocks)

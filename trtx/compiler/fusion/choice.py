@@ -38,6 +38,7 @@ class Choice(Record):
     """With no kernels, it says that TensorRT's own were as quick."""
 
     kernels: tuple[KernelChoice, ...] = ()
+    fp16_blocks: tuple[str, ...] = ()  # those of an INT8 engine that are quicker fused
     milliseconds: float | None = None  # the whole engine's, at the first profile's opt shapes
     unfused_milliseconds: float | None = None
 

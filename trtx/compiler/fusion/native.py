@@ -1,44 +1,57 @@
-"""Finds how long TensorRT's own kernels take for each stage, from the profile of an unfused engine."""
+"""Finds how long TensorRT's own kernels take for each stage or block, from an unfused engine's profile."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trtx.compiler.fusion.chains import Candidates
-from trtx.graph import ops
+from trtx.graph import Graph, ops
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia.engines import optimised, profiling
-from trtx.nvidia.engines.optimised import Optimised
 from trtx.nvidia.engines.plan import Plan
 
 _RUNS = 10
 _COPYING = (ops.Concat, ops.Slice, ops.Resize, ops.Shuffle)
 
 
-def measure(
-    candidates: Candidates, plan: Plan, shapes: Mapping[str, tuple[int, ...]], milliseconds: float
-) -> dict[str, float]:
-    """Returns microseconds by stage. `milliseconds` is the whole engine's time in a CUDA graph."""
+class Timed(NamedTuple):
+    nodes: tuple[str, ...]  # of the graph, which one kernel computes
+    microseconds: float
+
+
+def profile(plan: Plan, shapes: Mapping[str, tuple[int, ...]], milliseconds: float) -> list[Timed]:
+    """Times each of TensorRT's layers. `milliseconds` is the whole engine's time in a CUDA graph."""
     nodes = {layer.name: layer.node for layer in plan.manifest.layers}
-    runs = profiling.profile(
-        plan, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}, _RUNS
-    )
-    return by_stage(candidates, optimised.timed([], runs, nodes), milliseconds)
+    zeros = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    layers = optimised.timed([], profiling.profile(plan, zeros, _RUNS), nodes)
+    timed = [Timed(layer.blocks, 1000 * (layer.milliseconds or 0)) for layer in layers]
+    return without_overhead(timed, 1000 * milliseconds)
 
 
-def by_stage(candidates: Candidates, layers: Sequence[Optimised], milliseconds: float) -> dict[str, float]:
-    """Shares each layer's time among the stages that it serves. Each layer's `blocks` are its graph nodes."""
-    owners = _owners(candidates)
+def without_overhead(layers: Sequence[Timed], total: float) -> list[Timed]:
+    """Takes off what the profiler adds, which is about the same for every layer."""
+    overhead = max(sum(layer.microseconds for layer in layers) - total, 0) / len(layers)
+    return [Timed(nodes, max(taken - overhead, 0.3 * taken)) for nodes, taken in layers]
+
+
+def by_stage(candidates: Candidates, layers: Iterable[Timed]) -> dict[str, float]:
+    return _shared(layers, _owners(candidates))
+
+
+def by_block(graph: Graph, layers: Iterable[Timed]) -> dict[str, float]:
+    return _shared(layers, {node.name: node.block for node in graph.nodes})
+
+
+def _shared(layers: Iterable[Timed], owners: Mapping[str, str]) -> dict[str, float]:
+    """Shares each layer's time equally among the owners of its nodes."""
     times = dict.fromkeys(owners.values(), 0.0)
-    # The profiler adds about the same time to every layer.
-    overhead = max(sum(layer.milliseconds or 0 for layer in layers) - milliseconds, 0) / len(layers)
-    for layer in layers:
-        served = {owners[name] for name in layer.blocks if name in owners}
-        taken = layer.milliseconds or 0
-        for name in served:
-            times[name] += 1000 * max(taken - overhead, 0.3 * taken) / len(served)
+    for nodes, microseconds in layers:
+        served = {owners[name] for name in nodes if name in owners}
+        for owner in served:
+            times[owner] += microseconds / len(served)
     return times
 
 
