@@ -1,4 +1,4 @@
-"""trtx beside its unfused engine, the ONNX route and tensorrtx, on one GPU, in FP16 at one optimisation level.
+"""trtx beside its unfused engine, the ONNX route and tensorrtx, in FP16 at one optimisation level.
 
 FOLDER holds MODEL.wts and upstream's exports MODEL-b1.onnx and MODEL-b32.onnx, for yolov5n and yolov8n.
 Engines are kept there and built only if missing. Each figure is the median over the builds.
