@@ -22,16 +22,16 @@ def headers(reader, paths):
 
 def test_sound_files_are_shared_with_their_size_and_orientation(reader, tmp_path):
     paths = jpegs.write(tmp_path, jpegs.sound())
-    for path, (start, end, height, width, orientation) in zip(paths, headers(reader, paths), strict=True):
+    for path, (start, end, height, width, orientation, _) in zip(paths, headers(reader, paths), strict=True):
         assert reader.shared[start:end].tobytes() == path.read_bytes()
         assert (height, width) == (203, 301)
         assert orientation == (int(path.stem[-1]) if path.stem.startswith("orientation") else 1)
 
 
-def test_what_the_cpu_names_as_broken_never_reaches_the_gpu(reader, tmp_path):
+def test_what_the_cpu_names_as_broken_is_passed_over_or_left_for_the_gpu_to_check(reader, tmp_path):
     paths = [*jpegs.write(tmp_path, jpegs.broken()), tmp_path / "missing.jpg", tmp_path]
-    assert headers(reader, paths) == [None] * len(paths)
-    for path in paths:
+    for path, header in zip(paths, headers(reader, paths), strict=True):
+        assert header is None or (header.scan and path.stem in ("piece_missing", "overwritten", "hole"))
         with pytest.raises(TrtxError):
             read_image(path)
 
@@ -45,7 +45,7 @@ def test_a_file_that_does_not_fit_is_left_to_the_cpu(tmp_path):
     large, small = jpegs.write(tmp_path, {"large": jpegs.encoded(), "small": jpegs.encoded(size=(8, 8))})
     room = memoryview(bytearray(large.stat().st_size + 2000))
     found = jpeg_files.read([str(large), str(large), None, str(small)], room)
-    assert [header and header[2:] for header in found] == [(203, 301, 1), None, None, (8, 8, 1)]
+    assert [header and header[2:5] for header in found] == [(203, 301, 1), None, None, (8, 8, 1)]
 
 
 def test_a_reader_that_is_killed_is_reported(tmp_path):

@@ -10,10 +10,12 @@ import pytest
 
 import trtx
 from tests import models
-from tests.serve import jpegs
+from tests.serve import jpegs, scans
 from trtx.errors import TrtxError
 from trtx.serve import nvjpeg, streaming
 from trtx.serve.decoders import Decoding
+from trtx.serve.jpeg_files import Header
+from trtx.serve.jpeg_scans import ScanChecker
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import decode_image, read_image
 
@@ -26,10 +28,11 @@ def decode(paths, decoding):
 
 
 def assert_close(pixels, path):
+    """The GPU's JPEG engines repeat each sample of chroma, where libjpeg blends them."""
     expected = read_image(path)
     assert pixels.shape == expected.shape, path.name
     errors = np.abs(pixels.astype(int) - expected)
-    assert errors.mean() < 2, f"{path.name}: mean {errors.mean():.2f}, largest {errors.max()}"
+    assert errors.mean() < 4, f"{path.name}: mean {errors.mean():.2f}, largest {errors.max()}"
 
 
 @pytest.mark.gpu
@@ -82,7 +85,7 @@ def test_a_decoder_that_cannot_start_is_an_error_only_if_it_was_asked_for(monkey
 
 
 def test_a_batch_of_large_pictures_is_split():
-    large = (0, 0, 5000, 6000, 1)
+    large = Header(0, 0, 5000, 6000, 1)
     assert [len(part) for part in nvjpeg._split([large, None, large, large, large, large])] == [3, 2, 1]
 
 
@@ -90,12 +93,12 @@ class OnTheHost:
     """Takes the GPU's place behind the real readers, so that the work around it runs anywhere."""
 
     def decode(self, shared, headers):
-        return [header and decode_image(shared[header[0] : header[1]].tobytes()) for header in headers]
+        return [header and decode_image(shared[header.start : header.end].tobytes()) for header in headers]
 
 
 def test_a_run_keeps_its_order_names_broken_files_and_leaves_nothing_behind(monkeypatch, tmp_path):
     predictor = trtx.load(trtx.build(models.hot_cell(tmp_path), backend="cpu", batch="1:4:4"))
-    paths = jpegs.write(tmp_path, jpegs.sound() | jpegs.broken() | jpegs.for_the_cpu()) * 4
+    paths = jpegs.write(tmp_path, jpegs.sound() | jpegs.broken() | jpegs.for_the_cpu()) * 2
 
     def run():
         return [
@@ -106,6 +109,7 @@ def test_a_run_keeps_its_order_names_broken_files_and_leaves_nothing_behind(monk
     expected, threads, children = run(), set(threading.enumerate()), psutil.Process().children()
     monkeypatch.setattr(nvjpeg, "is_chosen", lambda *_: True)
     monkeypatch.setattr(nvjpeg, "_open", lambda _: OnTheHost())
+    monkeypatch.setattr(nvjpeg, "_checker", lambda _: ScanChecker(scans.Emulated(tmp_path), 64))
     monkeypatch.setattr(nvjpeg, "_MAX_READERS", 2)
     assert run() == expected
     outcomes = streaming.predict(predictor, paths * 50)

@@ -1,23 +1,26 @@
 """Reads JPEG files into shared memory for the GPU's decoder, and passes over any that is not sound.
 
-The GPU decodes a damaged file without complaint, so libjpeg first follows each file's Huffman codes to the
-end. That and the reading are done in other processes: on threads, each system call would give up the GIL,
-and wait for it again. Those processes import this module alone, so keep its imports light.
+The GPU decodes a damaged file without complaint, so each file's Huffman codes are first followed to the end:
+a plain baseline file's by jpeg_scans.py, and any other's here, by libjpeg. This is done in other processes:
+on threads, each system call would give up the GIL, and wait for it again. Those processes import this module
+alone, so keep its imports light.
 """
 
 import ctypes
 import io
 import itertools
+import math
 import mmap
 import os
 import pickle
 import re
 import stat
+import struct
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -26,14 +29,31 @@ from PIL.JpegImagePlugin import JpegImageFile
 from trtx.errors import TrtxError
 from trtx.formats import exif
 
-# Where a file starts and ends in the shared memory, its stored height and width, and its EXIF orientation.
-Header: TypeAlias = tuple[int, int, int, int, int]
-
 MAX_PIXELS = 64_000_000  # a larger picture is left to the CPU, which has the memory for it
 SLOTS = 3  # requests that a reader holds at once, so that it need not wait while one is decoded
 SLOT_BYTES = 64 << 20  # of which only the pages that files reach are ever allocated
 _EXIF = re.compile(b"Exif\0\0")
+_END_OF_IMAGE = re.compile(b"\xff\xd9")
+_SEQUENTIAL_FRAMES, _HUFFMAN, _SCAN, _QUANTISATION, _RESTARTS, _COMMENT = (
+    (0xC0, 0xC1),
+    0xC4,
+    0xDA,
+    0xDB,
+    0xDD,
+    0xFE,
+)
+_MAX_SCAN_BYTES = 8 << 20  # which bounds how long the GPU can take over one
+SCAN = struct.Struct("<10I12s")  # jpeg_scans.cu's struct, from `start` on
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+
+
+class Header(NamedTuple):
+    start: int  # of the file, in the shared memory
+    end: int
+    height: int  # as stored
+    width: int
+    orientation: int  # EXIF's number
+    scan: bytes = b""  # a `SCAN` that the GPU has yet to check, unless libjpeg has checked the file
 
 
 class Reader:
@@ -106,7 +126,7 @@ def read(paths: Sequence[str | None], shared: memoryview, start: int = 0) -> lis
     for path in paths:
         size = _read_into(path, shared[start:]) if path else 0
         if size and (picture := _check(shared[start : start + size])):
-            headers.append((start, start + size, *picture))
+            headers.append(Header(start, start + size, *picture))
             start += size
         else:
             headers.append(None)
@@ -125,15 +145,68 @@ def _read_into(path: str, room: memoryview) -> int:
         return 0
 
 
-def _check(data: memoryview) -> tuple[int, int, int] | None:
-    """Returns the height, width and orientation of a grey or YCbCr JPEG in which libjpeg finds no fault."""
+def _check(data: memoryview) -> tuple[int, int, int, bytes] | None:
+    """Returns the rest of the `Header` of a grey or YCbCr JPEG in which no fault has been found."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
             return None
-        # Grey, at an eighth of the size, leaves little to do but the Huffman codes.
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-        orientation = exif.orientation(JpegImageFile(io.BytesIO(data))) if _EXIF.search(data) else 1
+        if not (scan := _plain_scan(data)):
+            # Grey, at an eighth of the size, leaves little to do but the Huffman codes.
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+        has_exif = _EXIF.search(data, 0, SCAN.unpack(scan)[0] if scan else len(data))
+        orientation = exif.orientation(JpegImageFile(io.BytesIO(data))) if has_exif else 1
     except Exception:  # whatever it is, the CPU's decoder meets it again, and has the words for it
         return None
-    return (height, width, orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else None
+    return (
+        (height, width, orientation, scan) if isinstance(orientation, int) and 1 <= orientation <= 8 else None
+    )
+
+
+def _plain_scan(data: memoryview) -> bytes:
+    """Returns a `SCAN` if the file is one sequential scan with no restart markers, and otherwise nothing.
+
+    libjpeg has read the segments before the scan, so their lengths and tables are in order.
+    """
+    at, marker, frame = 2, 0, b""
+    huffman: dict[int, int] = {}  # where each table is, by its class and number
+    quantisers = set()
+    while marker != _SCAN:
+        prefix, marker, length = struct.unpack_from(">BBH", data, at)
+        start, at = at + 4, at + 2 + length
+        if prefix != 0xFF:
+            return b""
+        if marker in _SEQUENTIAL_FRAMES:
+            frame = bytes(data[start:at])
+        elif marker == _HUFFMAN:
+            while start < at:
+                huffman[data[start]] = start + 1
+                start += 17 + sum(data[start + 1 : start + 17])
+        elif marker == _QUANTISATION:
+            while start < at:
+                quantisers.add(data[start] & 15)
+                start += 129 if data[start] >> 4 else 65
+        elif not (
+            marker in (_SCAN, _COMMENT)
+            or marker >> 4 == 0xE
+            or (marker == _RESTARTS and not any(data[start:at]))
+        ):
+            return b""
+    scan, end = bytes(data[start:at]), _END_OF_IMAGE.search(data, at, at + _MAX_SCAN_BYTES)
+    is_plain = frame[0] == 8 and scan[1:-3:2] == frame[6::3] and scan[-3:] == b"\0\x3f\0"
+    names = [name for pair in scan[2:-3:2] for name in (pair >> 4, 16 + (pair & 15))]
+    if not (end and is_plain and quantisers.issuperset(frame[8::3]) and huffman.keys() >= set(names)):
+        return b""
+    height, width = struct.unpack_from(">HH", frame, 1)
+    # A unit has so many blocks across and down of each component. A lone component's has one in any case.
+    across, down = (
+        zip(*(divmod(each, 16) for each in frame[7::3]), strict=True) if frame[5] > 1 else ([1], [1])
+    )
+    components = [index for index, (x, y) in enumerate(zip(across, down, strict=True)) for _ in range(x * y)]
+    blocks = math.ceil(width / (8 * max(across))) * math.ceil(height / (8 * max(down))) * len(components)
+    if len(components) > 10:  # which the standard forbids
+        return b""
+    if len(set(scan[2:-3:2])) == 1:  # nothing in the codes then tells one component from another
+        components = [0]
+    tables = ([huffman[name] for name in names] * 3)[:6]
+    return SCAN.pack(at, end.start(), blocks, *tables, len(components), bytes(components))

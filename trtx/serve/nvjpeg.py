@@ -22,6 +22,7 @@ from trtx.errors import TrtxError
 from trtx.nvidia.cuda import Driver, Stream
 from trtx.serve.decoders import Decoding
 from trtx.serve.jpeg_files import SLOT_BYTES, SLOTS, Header, Reader
+from trtx.serve.jpeg_scans import ScanChecker
 from trtx.tasks.image.device import DeviceFrame
 
 log = logging.getLogger(__name__)
@@ -64,12 +65,14 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
     """
     with ExitStack() as stack:
         thread = stack.enter_context(ThreadPoolExecutor(1, "trtx-nvjpeg"))
+        checking = stack.enter_context(ThreadPoolExecutor(1, "trtx-check"))
         count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _MIN_FILES))
         readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
+        stack.callback(checking.shutdown, cancel_futures=True)
         stack.callback(thread.shutdown, cancel_futures=True)
         for reader in readers:
             stack.callback(reader.stop)
-        batches = _batches([_jpeg_path(source) for source in sources], readers, decoding)
+        batches = _batches([_jpeg_path(source) for source in sources], readers, checking, decoding)
         pending: deque[Future[Batch | None]] = deque(
             thread.submit(next, batches, None) for _ in range(_AHEAD)
         )
@@ -85,24 +88,40 @@ def _jpeg_path(source: object) -> str | None:
     return path if isinstance(source, Path) and (path := str(source)).lower().endswith(_SUFFIXES) else None
 
 
-def _batches(paths: Sequence[str | None], readers: Sequence[Reader], decoding: Decoding) -> Iterator[Batch]:
-    """Deals the files to the readers in turn, and gives each another request once one is decoded."""
+def _batches(
+    paths: Sequence[str | None], readers: Sequence[Reader], checking: ThreadPoolExecutor, decoding: Decoding
+) -> Iterator[Batch]:
+    """Deals the files to the readers in turn, and gives each another request once one is decoded.
+
+    What they have read is checked on another thread, ahead of the decoder.
+    """
     requests = _requests(paths, len(readers))
-    busy: deque[Reader] = deque()
+    checker = checking.submit(_checker, decoding)
+    busy: deque[tuple[Reader, Future[list[Header | None]]]] = deque()
+
+    def check(reader: Reader) -> list[Header | None]:
+        return checker.result().whole(reader.shared, reader.receive())
 
     def deal(reader: Reader) -> None:
         if request := next(requests, None):
             reader.request(request)
-            busy.append(reader)
+            busy.append((reader, checking.submit(check, reader)))
 
     for reader in [*readers] * SLOTS:
         deal(reader)
-    decoder = _open(decoding)
+    if (decoder := _open(decoding)) is None:
+        yield from ([None] * len(request) for request in _requests(paths, 1))
+        return
     while busy:
-        reader = busy.popleft()
-        for part in _split(reader.receive()):
-            yield decoder.decode(reader.shared, part) if decoder else [None] * len(part)
+        reader, headers = busy.popleft()
+        for part in _split(headers.result()):
+            yield decoder.decode(reader.shared, part)
         deal(reader)
+
+
+def _checker(decoding: Decoding) -> ScanChecker:
+    assert decoding.driver
+    return ScanChecker(decoding.driver, _MAX_FILES)
 
 
 def _requests(paths: Sequence[str | None], readers: int) -> Iterator[Sequence[str | None]]:
@@ -122,7 +141,7 @@ def _split(headers: Sequence[Header | None]) -> Iterator[Sequence[Header | None]
     """Cuts a list into parts of a bounded number of pixels, which bounds the memory of the GPU."""
     start = pixels = 0
     for index, header in enumerate(headers):
-        size = header[2] * header[3] if header else 0
+        size = header.height * header.width if header else 0
         if pixels and pixels + size > _BATCH_PIXELS:
             yield headers[start:index]
             start, pixels = index, 0
@@ -156,12 +175,12 @@ class _Decoder:
             self._decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
-        files = [shared[header[0] : header[1]] for header in headers if header]
+        files = [shared[header.start : header.end] for header in headers if header]
         if not files:
             return [None] * len(headers)
         with self._driver.current():
             images = iter(self._decoder.decode(files, params=self._params, cuda_stream=self._stream.handle))
-            frames = [_frame(next(images), header[4]) if header else None for header in headers]
+            frames = [_frame(next(images), header.orientation) if header else None for header in headers]
             self._driver.synchronize(self._stream)
         if self._to_host:
             return [frame.download(self._driver, self._stream) if frame else None for frame in frames]

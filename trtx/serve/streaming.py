@@ -67,7 +67,7 @@ def predict_in_chunks(
         feeder = Feeder(predictor, decoding, queue, tiling, options)
         schedule = _Schedule(feeder, feeds, groups, patience, together)
         bar: tqdm | None = None
-        stack.callback(lambda: bar is None or bar.close())
+        stack.callback(lambda: None if bar is None else bar.close())
         while schedule.advance():
             feed, chunk = feeds.take()
             predictor._check_open()  # or its closing would pass for a fault of each source
