@@ -1,7 +1,7 @@
 """What a predictor needs of the GPU's backend and of the CPU's."""
 
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable, Container, Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,25 @@ from trtx.runtime.usage import Span
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame
 from trtx.tasks.results import Result
+
+
+class Vacancies(NamedTuple):
+    """The places in a batch for arrays like its first, which may be filled with no call to the lane."""
+
+    shape: tuple[int, ...]  # of such an array
+    rows: np.ndarray | None  # those of it to copy, if not all
+    targets: np.ndarray  # where each place's pixels go, from the first frame's on
+    in_place: Container[int]  # the ids of arrays that must not be copied
+
+
+def copy_rows(frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray) -> None:
+    """Copies these rows of a frame, or all of it, outside the GIL."""
+    if rows is None:
+        target[...] = frame
+    elif frame.flags.c_contiguous:
+        frame.take(rows, 0, target, "clip")  # "clip" copies with no buffer between
+    else:  # `take` would first copy the whole frame
+        target[...] = frame[rows]
 
 
 class Lane(Protocol):
@@ -27,6 +46,12 @@ class Lane(Protocol):
 
         What it returns copies the frame in; any thread may call that, and must before `run`.
         """
+
+    def vacancies(self) -> Vacancies | None:
+        """Offers the rest of a batch that holds one frame. The last place is left to `reserve`."""
+
+    def occupy(self, count: int) -> None:
+        """Learns that the next `count` vacancies were taken. No other call may come between the two."""
 
     def run(self) -> list[Result]:
         """The batch's results. Whether it succeeds or not, the lane is then empty."""

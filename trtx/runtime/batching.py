@@ -3,6 +3,7 @@
 Producers copy their frames straight into an open lane's pinned buffer, in parallel and outside the GIL.
 A full batch starts at once, beside or behind those that are running. A partial one starts only when the
 device is idle, so a lone frame never waits, and a busy device is not given small or padded batches.
+The GIL bounds the rate, so an array like its batch's first takes a place that the lane has laid out ahead.
 Futures' callbacks run on threads of their own, since one that commits may wait for a worker to make room.
 """
 
@@ -19,15 +20,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess
-from trtx.runtime.backend import Backend, Lane
-from trtx.runtime.futures import Future, Group, Outcome, Worker
+from trtx.runtime.backend import Backend, Lane, Vacancies, copy_rows
+from trtx.runtime.futures import Future, Group, Outcome, Worker, settle_all, start_all
 from trtx.runtime.usage import Usage
 from trtx.tasks.filtering import ClassChoice
 from trtx.tasks.image.frames import Frame, as_frame, check_several
 
 log = logging.getLogger(__name__)
+
+_UINT8 = np.dtype(np.uint8)
 
 
 class QueueFullError(TrtxError, queue.Full):
@@ -52,10 +57,18 @@ class _Batch:
     lane: Lane
     full: bool = False  # whether it takes no more frames
     count: int = 0
+    vacancies: Vacancies | None = None  # while the frames after the first have all taken one
     futures: list[tuple[int, Future]] = field(default_factory=list)  # of single frames, with their places
     parts: list[_Part] = field(default_factory=list)
     # A lock for each producer, which holds it until its frames are in, however its commit ends.
     copies: list[threading.Lock] = field(default_factory=list)
+
+    def withdraw_vacancies(self) -> None:
+        """Tells the lane how many were taken, which it must know before its next call. The lock is held."""
+        if self.vacancies:
+            self.vacancies = None
+            if self.count > 1:
+                self.lane.occupy(self.count - 1)
 
 
 class Queue:
@@ -115,6 +128,8 @@ class Queue:
         settings, future = self._settings, Future()
         if not (conf is None and iou is None and classes is None and agnostic is None):
             settings = self._choose(conf=conf, iou=iou, classes=classes, agnostic=agnostic)
+        elif type(image) is np.ndarray and image.dtype is _UINT8 and self._fill_vacancy(image, future):
+            return future
         try:
             frame = as_frame(image, self._channels)
         except TrtxError as error:
@@ -129,12 +144,36 @@ class Queue:
                 batch, fill = placed
                 batch.copies.append(copying)
                 index = batch.count - 1
+                if not index and settings is self._settings:
+                    batch.vacancies = batch.lane.vacancies()
             try:
                 fill()
                 batch.futures.append((index, future))
             except Exception as error:
                 future.set_exception(error)
         return future
+
+    def _fill_vacancy(self, image: np.ndarray, future: Future) -> bool:
+        """Queues an array like its batch's first, if there is room. Most frames come this way: keep it short."""
+        with (copying := threading.Lock()):
+            with self._uncontended():
+                if not self._batches or not (vacancies := (batch := self._batches[-1]).vacancies):
+                    return False
+                shape, rows, targets, in_place = vacancies
+                index = batch.count
+                if image.shape != shape or index == len(targets) or id(image) in in_place or self._closed:
+                    return False
+                batch.copies.append(copying)
+                batch.count = index + 1
+            try:
+                if rows is None:
+                    targets[index] = image
+                else:
+                    copy_rows(image, rows, targets[index])
+                batch.futures.append((index, future))
+            except Exception as error:
+                future.set_exception(error)
+        return True
 
     def commits(self, images: Iterable[Any], **options: Any) -> list[Future]:
         """`commit` for each image, with the same options. One that times out fails its own future."""
@@ -242,6 +281,7 @@ class Queue:
         """Takes a place in a batch that is waiting, if it has one for this frame. The lock is held."""
         if batch.full:
             return None
+        batch.withdraw_vacancies()
         if fill := batch.lane.reserve(frame, settings):
             batch.count += 1
         if not fill or batch.lane.full:
@@ -272,9 +312,7 @@ class Queue:
                 self._has_callbacks.notify_all()
 
     def _run(self, batch: _Batch) -> None:
-        futures = [
-            (index, future) for index, future in batch.futures if future.set_running_or_notify_cancel()
-        ]
+        futures = start_all(batch.futures)
         outcomes: list[Outcome]
         try:
             outcomes, span = list(batch.lane.run()), batch.lane.span
@@ -288,12 +326,7 @@ class Queue:
                 self._usage.add(span)
             self._wake_worker()
             self._has_room.notify_all()
-        for index, future in futures:
-            outcome = outcomes[index]
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
-            else:
-                future.set_result(outcome)
+        settle_all(futures, outcomes)
         for group, first, places, errors in batch.parts:
             own: list[Outcome] = outcomes[places]
             for index, failure in errors.items():
@@ -321,8 +354,9 @@ class Queue:
                 self._has_work.notify()  # the next idle worker ends too
                 return None
             batch = self._batches.popleft()
+            batch.withdraw_vacancies()
             self._running += 1
             self._wake_worker()
-        for copying in batch.copies:
+        for copying in reversed(batch.copies):  # once the latest has ended, most others have
             copying.acquire()
         return batch

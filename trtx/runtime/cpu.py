@@ -70,6 +70,12 @@ class CpuLane:
         self.full = len(self._slots) == self._sizing.capacity(placement.network)
         return lambda: np.copyto(tensor, to_tensor(pixels, placement, self._manifest.preprocess, len(tensor)))
 
+    def vacancies(self) -> None:
+        """It offers none, since it converts each frame."""
+
+    def occupy(self, count: int) -> None:
+        raise NotImplementedError
+
     def run(self) -> list[Result]:
         slots, self._slots, self.full = self._slots, [], False
         started = time.perf_counter()

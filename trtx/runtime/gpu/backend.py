@@ -31,7 +31,7 @@ class GpuBackend:
         self._latest: tuple[dict[str, tuple[int, ...]], Context, Stream] | None = None
 
     def lane(self) -> GpuLane:
-        return GpuLane(self.plan, self._sizing, self._gpu_nms, self._pinned.locate)
+        return GpuLane(self.plan, self._sizing, self._gpu_nms, self._pinned.locate, self._pinned.ids)
 
     @cached_property
     def _sizing(self) -> Sizing:
@@ -74,6 +74,7 @@ class PinnedFrames:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._pointers: dict[int, int] = {}  # by the frame's id
+        self.ids = self._pointers.keys()
 
     def allocate(self, height: int, width: int, channels: int) -> np.ndarray:
         with self._driver.current():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache, partial
 
 from trtx.formats.manifest import Postprocess
 from trtx.nvidia.engines.plan import Plan
+from trtx.runtime.backend import Vacancies
 from trtx.runtime.gpu.pipeline import Pipeline, Slot
 from trtx.runtime.gpu.staging import Staging
 from trtx.runtime.sizing import Sizing
@@ -19,8 +20,15 @@ MAX_PIPELINES = 32  # input shapes whose buffers and graphs are kept
 
 
 class GpuLane:
-    def __init__(self, plan: Plan, sizing: Sizing, gpu_nms: bool, locate: Callable[[Frame], Frame]) -> None:
-        self._driver, self._locate = plan.driver, locate
+    def __init__(
+        self,
+        plan: Plan,
+        sizing: Sizing,
+        gpu_nms: bool,
+        locate: Callable[[Frame], Frame],
+        pinned: Container[int] = (),  # the ids of the arrays that `locate` finds
+    ) -> None:
+        self._driver, self._locate, self._pinned = plan.driver, locate, pinned
         self._sizing = sizing
         self._slots: list[Slot] = []
         self.full = False
@@ -53,6 +61,13 @@ class GpuLane:
             slots.append((placement, settings))
             self.full = len(slots) == self._sizing.capacity(placement.network)
         return fill
+
+    def vacancies(self) -> Vacancies | None:
+        return self.staging.vacancies(self._sizing.capacity(self._slots[0][0].network) - 1, self._pinned)
+
+    def occupy(self, count: int) -> None:
+        self.staging.occupy(count)
+        self._slots += self._slots * count
 
     @property
     def shape(self) -> tuple[int, ...]:

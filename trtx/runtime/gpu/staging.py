@@ -2,16 +2,16 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess, Preprocess
 from trtx.nvidia.cuda import Driver, Stream
+from trtx.runtime.backend import Vacancies, copy_rows
 from trtx.runtime.gpu.filters import Filters
 from trtx.runtime.sizing import FRAME_SIZES
 from trtx.tasks.image.device import DeviceFrame
@@ -25,18 +25,6 @@ _CHROMA = struct.Struct("<2Q4q10i")
 _GEOMETRY = struct.Struct("<4d7i4f")
 _FRAME = struct.Struct(f"<Q3q{_CHROMA.size}s{_GEOMETRY.size}s2fiQi4x")
 _BLANK = _FRAME.pack(0, 0, 0, 0, b"", b"", float("inf"), 0, 0, 0, 0)  # all padding, and nothing passes
-
-
-class _Repeat(NamedTuple):
-    """How an array took a place in an earlier batch. The next one like it does the same."""
-
-    placement: Placement
-    settings: Postprocess
-    start: int  # of its pixels
-    offsets: slice  # of its struct
-    described: bytes
-    rows: np.ndarray | None
-    target: np.ndarray
 
 
 def sampled_rows(placement: Placement) -> np.ndarray:
@@ -74,15 +62,6 @@ def _waiter(driver: Driver, stream: int | None) -> Callable[[], None]:
     return wait
 
 
-def _copy(frame: np.ndarray, rows: np.ndarray | None, target: np.ndarray) -> None:
-    if rows is None:
-        target[...] = frame
-    elif frame.flags.c_contiguous:
-        frame.take(rows, 0, target, "clip")  # "clip" copies with no buffer between
-    else:  # `take` would first copy the whole frame
-        target[...] = frame[rows]
-
-
 def _call_each(tasks: Sequence[Callable[[], None]]) -> None:
     for task in tasks:
         task()
@@ -118,6 +97,7 @@ class Staging:
         self._borrowed: list[Frame] = []  # kept alive until the batch has run
         self._filters = Filters(driver, stream)
         self._count = 0
+        self._copied: tuple[tuple[int, ...], np.ndarray | None] | None = None  # an array's shape and rows
         self._wanted = 0  # bytes of pixels to grow to, once the batch that ran out of room has gone
         self._allocate(capacity * pixels * 3)
 
@@ -125,25 +105,10 @@ class Staging:
         size = self._start + pixel_bytes
         with self._driver.current():
             self._host, self._device = self._driver.pin(size).array, self._driver.allocate(size)
-        self._repeats: dict[int, _Repeat] = {}  # by place in the batch
-        self._bytes = self._host.data
         self.frames = self._device.pointer  # moves only when larger frames make it grow
 
     def reserve(self, frame: Frame, placement: Placement, settings: Postprocess) -> Callable[[], None] | None:
         """As `Lane.reserve`, but the caller counts the frames."""
-        last = self._repeats.get(self._count)
-        if (
-            last
-            and last.placement is placement
-            and last.settings is settings
-            and last.start == self._end
-            and isinstance(frame, np.ndarray)
-            and not self._wanted
-        ):
-            self._bytes[last.offsets] = last.described
-            self._count += 1
-            self._end += last.target.size
-            return partial(_copy, frame, last.rows, last.target)
         if isinstance(frame, DeviceFrame):
             self._borrowed.append(frame)
             self._describe(frame.pointer, frame.strides, _geometry(placement), settings)
@@ -159,16 +124,30 @@ class Staging:
         self._describe(self.frames + self._end, (width * channels, channels, 1), geometry, settings)
         if self._capacity == 1 and rows is None and frame.flags.c_contiguous:
             return partial(self._send, frame)
-        if (
-            self._capacity > 1 and settings.classes is None
-        ):  # a filter's table must be held anew for each batch
-            offsets = slice((self._count - 1) * _FRAME.size, self._count * _FRAME.size)
-            described = bytes(self._bytes[offsets])
-            self._repeats[self._count - 1] = _Repeat(
-                placement, settings, self._end, offsets, described, rows, target
-            )
         self._end += size
-        return partial(_copy, frame, rows, target)
+        self._copied = frame.shape, rows
+        return partial(copy_rows, frame, rows, target)
+
+    def vacancies(self, places: int, pinned: Container[int]) -> Vacancies | None:
+        """As `Lane.vacancies`, up to this many places in all."""
+        if self._copied is None:
+            return None
+        (shape, rows), size = self._copied, self._end - self._start
+        places = min(places, (len(self._host) - self._start) // size)
+        if places < 2:
+            return None
+        targets = self._host[self._start : self._start + places * size].reshape(places, -1, *shape[1:])
+        return Vacancies(shape, rows, targets, pinned)
+
+    def occupy(self, count: int) -> None:
+        """Describes more frames like the first. Their structs differ from its own only in the pointer."""
+        size, rest = self._end - self._start, self._host.data[8 : _FRAME.size].tobytes()
+        pointers = range(self.frames + self._end, self.frames + self._end + count * size, size)
+        self._host.data[_FRAME.size : (1 + count) * _FRAME.size] = b"".join(
+            [pointer.to_bytes(8, "little") + rest for pointer in pointers]
+        )
+        self._count += count
+        self._end += count * size
 
     def _reserve_yuv(
         self, frame: YuvFrame, placement: Placement, settings: Postprocess
@@ -191,7 +170,7 @@ class Staging:
                 return None
             taken = [self._take(shape) for shape in shapes]
             planes, targets = [device for device, _ in taken], [host for _, host in taken]
-            fills = [partial(_copy, *each) for each in zip(arrays, rows, targets, strict=True)]
+            fills = [partial(copy_rows, *each) for each in zip(arrays, rows, targets, strict=True)]
         if frame.orientation != 1:
             planes = [plane.upright(frame.orientation) for plane in planes]
         luma, *chroma = planes
@@ -248,8 +227,8 @@ class Staging:
         """All that has not gone up yet. Places in the batch that no frame has taken are left blank."""
         if self._count < batch:
             self._host.data[self._count * _FRAME.size : batch * _FRAME.size] = _BLANK * (batch - self._count)
-        self._driver.upload(self.frames, self._host[: self._end], self._stream)
+        self._driver.upload_pinned(self.frames, self._host[: self._end], self._stream)
 
     def clear(self) -> None:
-        self._end, self._count, self._borrowed = self._start, 0, []
+        self._end, self._count, self._borrowed, self._copied = self._start, 0, [], None
         self._filters.release()
