@@ -20,18 +20,20 @@ import numpy as np
 import trtx
 from benchmarks import harness, inputs, limits
 from trtx.analysis.bench import measure
-from trtx.formats.manifest import read_engine
+from trtx.formats.manifest import Postprocess, read_engine
 from trtx.nvidia import cuda
 from trtx.runtime.batching import Future, Queue
+from trtx.runtime.predictor import Predictor
 from trtx.runtime.usage import Usage
+from trtx.tasks import nms
 from trtx.tasks.detect import Detections
 from trtx.tasks.results import Result
 
 Figures = dict[str, Any]
 
 THREADS = STREAMS = 8
-SAMPLED = 97  # one result in this many is compared with that frame's own, run alone
-_SURE = 0.5  # the score above which a box is compared
+SAMPLED = 31  # one result in this many is kept, and checked once the clock has stopped
+_ROUNDING = 0.05  # the most that it moves a score
 _USAGE = re.compile(r"and ([\d,]+) blanks, busy for ([\d.]+) of ([\d.]+) s; batches: (.*)")
 
 
@@ -115,20 +117,22 @@ class Bench:
             predictor.queue() as queue,
             ThreadPoolExecutor(THREADS) as pool,
         ):
-            produce = partial(_produce, queue, frames, [predictor(frame) for frame in frames])
+            produce = partial(_produce, queue, frames)
             wait([pool.submit(produce, self.scaled(250)) for _ in range(THREADS)])
             queue._usage, samples, started = Usage(), [self.memory()], time.perf_counter()
             producers = [pool.submit(produce, self.scaled(share)) for _ in range(THREADS)]
             while wait(producers, timeout=0.5).not_done:
                 samples.append(self.memory())
             seconds = time.perf_counter() - started
+            kept = [each for producer in producers for each in producer.result()]
+            agreement = _agreement(predictor, frames, kept)
         host, gpu = np.ptp(samples, axis=0).round(1).tolist()
         total = THREADS * self.scaled(share)
         return _against(found, round(total / seconds), min) | {
             "frames": total,
             "host_mib_range": host,
             "gpu_mib_range": gpu,
-            "largest_difference_px": max(producer.result() for producer in producers),
+            **agreement,
             **queue._usage.to_json(),
         }
 
@@ -167,27 +171,51 @@ def _logged_usage(log: str) -> Figures:
     }
 
 
-def _produce(queue: Queue, frames: list[np.ndarray], alone: list[Result], count: int) -> float:
-    """Returns the largest difference in pixels among the results that were compared."""
+def _produce(queue: Queue, frames: list[np.ndarray], count: int) -> list[tuple[int, Result]]:
+    """Returns some of the results, each with its frame's position in `frames`."""
     pending: deque[tuple[int, Future]] = deque()
-    worst = 0.0
+    kept = []
     for index in range(count):
         pending.append((index, queue.commit(frames[index % len(frames)])))
         while pending and (pending[0][1].done() or index == count - 1):
             done, future = pending.popleft()
             result = future.result()
             if done % SAMPLED == 0:
-                worst = max(worst, _difference(result, alone[done % len(frames)]))
-    return worst
+                kept.append((done % len(frames), result))
+    return kept
 
 
-def _difference(a: Result, b: Result) -> float:
-    """Returns how far the worst box is from its nearest twin. Rounding reorders and drops weak ones."""
+def _agreement(predictor: Predictor, frames: list[np.ndarray], kept: list[tuple[int, Result]]) -> Figures:
+    """Compares the queue's results with those of the same frames, run with no other thread at work.
+
+    Batches of other sizes may round otherwise. So a result should match the frame's own when run alone,
+    and one from a full batch should be identical to that of another full batch. A race lowers both shares.
+    """
+    manifest, used = predictor.manifest, {index for index, _ in kept}
+    alone = {index: predictor(frames[index]) for index in used}
+    full = {index: predictor.batch([frames[index]] * manifest.max_batch)[0] for index in used}
+    matching = [_matches(result, alone[index], manifest.postprocess) for index, result in kept]
+    identical = [result.to_json() == full[index].to_json() for index, result in kept]
+    return {
+        "compared": len(kept),
+        "matching_share": round(sum(matching) / len(kept), 3),
+        "identical_share": round(sum(identical) / len(kept), 3),
+    }
+
+
+def _matches(a: Result, b: Result, settings: Postprocess) -> bool:
+    """Returns whether each object has a twin in the other result, unless its score is at the threshold.
+
+    A twin has nearly the same score, and overlaps it enough that NMS could have kept either.
+    """
     assert isinstance(a, Detections)
     assert isinstance(b, Detections)
-    gaps = np.abs(a.boxes[:, None] - b.boxes).max(2)
-    nearest = [gaps.min(1, initial=np.inf)[a.scores > _SURE], gaps.min(0, initial=np.inf)[b.scores > _SURE]]
-    return float(np.concatenate(nearest).max(initial=0))
+    return all(
+        ((abs(other.scores - score) < _ROUNDING) & (nms._iou(box, other.boxes) > settings.iou)).any()
+        for one, other in ((a, b), (b, a))
+        for box, score in zip(one.boxes, one.scores, strict=True)
+        if score > settings.conf + _ROUNDING
+    )
 
 
 def main() -> int:
