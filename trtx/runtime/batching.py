@@ -16,7 +16,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -88,6 +88,7 @@ class Queue:
                 f"{streams} streams cannot share {buffers} buffers", "keep 1 <= streams <= buffers <= 64"
             )
         self._choose, self._settings, self._channels = choose, choose(), channels
+        self._driver = backend.driver
         self._free = [backend.lane() for _ in range(buffers)]
         for lane in self._free if prepared else ():
             lane.prepare()
@@ -154,7 +155,7 @@ class Queue:
         return future
 
     def _fill_vacancy(self, image: np.ndarray, future: Future) -> bool:
-        """Queues an array like its batch's first, if there is room. Most frames come this way: keep it short."""
+        """Queues an array like its batch's first, if there is room. Most frames come this way."""
         with (copying := threading.Lock()):
             with self._uncontended():
                 if not self._batches or not (vacancies := (batch := self._batches[-1]).vacancies):
@@ -299,13 +300,17 @@ class Queue:
     def _work(self) -> None:
         worker = cast(Worker, threading.current_thread())
         try:
-            while (batch := self._take()) is not None:
-                worker.callbacks = []
-                self._run(batch)
-                if worker.callbacks:
-                    with self._lock:
-                        self._callbacks.append(worker.callbacks)
-                        self._has_callbacks.notify()
+            with ExitStack() as stack:
+                with suppress(TrtxError):  # each batch then meets the error, and reports it
+                    if self._driver:
+                        stack.enter_context(self._driver.dedicated())
+                while (batch := self._take()) is not None:
+                    worker.callbacks = []
+                    self._run(batch)
+                    if worker.callbacks:
+                        with self._lock:
+                            self._callbacks.append(worker.callbacks)
+                            self._has_callbacks.notify()
         finally:
             with self._lock:
                 self._working -= 1

@@ -142,7 +142,7 @@ def _files_defining(name: str) -> dict[Path, str]:
 def _run_definitions(path: Path) -> dict[str, Any]:
     """Run a script's classes, and only the statements that they need, so that it does not start training."""
     statements = ast.parse(path.read_bytes(), path).body
-    kept = [each for each in statements if isinstance(each, ast.ClassDef)]
+    kept: list[ast.stmt] = [each for each in statements if isinstance(each, ast.ClassDef)]
     kept += [each for each in statements if isinstance(each, ast.ImportFrom) and _is_blanket(each)]
     for statement in kept:  # which grows
         needed = _free_names(statement)

@@ -42,7 +42,7 @@ class HostDriver:
     def __init__(self):
         self.allocated, self.waits = [], []
 
-    current = staticmethod(nullcontext)
+    current = dedicated = staticmethod(nullcontext)
 
     def stream(self):
         return None

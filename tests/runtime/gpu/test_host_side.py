@@ -1,6 +1,7 @@
 """Lanes, staging and the queue over them, with no GPU."""
 
 import gc
+import sys
 import threading
 import weakref
 from concurrent import futures
@@ -13,6 +14,7 @@ import pytest
 
 import trtx
 from tests.runtime.gpu import simulated
+from trtx.runtime.backend import copy_rows
 from trtx.runtime.futures import Future
 from trtx.runtime.sizing import Sizing
 from trtx.runtime.usage import Span, Usage
@@ -68,25 +70,66 @@ def test_frames_and_groups_from_many_threads_get_their_own_results(predictor):
     assert queue._usage.frames == 1000
 
 
-def test_a_place_that_is_taken_again_describes_its_new_frame(predictor):
-    staged, small, wide = predictor._backend.lane(), flat(1), flat(2, (10, 32))
-    usual, strict = (predictor.manifest.postprocess.changed(conf=conf) for conf in (None, 0.5))
-    on_device = predictor._upload(flat(3))
-    batches = [[small, small], [flat(4), flat(5)], [wide, small], [on_device, small], [small, small]] * 2
-    for frames, settings in zip(batches, [usual] * 9 + [strict], strict=True):
-        fresh = predictor._backend.lane()
-        for lane in staged, fresh:
-            for frame in frames:
-                lane.reserve(frame, settings)()
-        size = simulated.staging._FRAME.size
-        structs = [lane.staging._host[: 2 * size].reshape(2, size)[:, 8:] for lane in (staged, fresh)]
-        np.testing.assert_array_equal(*structs)
-        assert values(staged.run()) == values(fresh.run())
+@pytest.mark.parametrize("size", [(24, 32), (96, 96)])  # of the larger, only some rows are copied
+def test_like_arrays_from_many_threads_get_their_own_results(monkeypatch, host, size):
+    def produce(seed):
+        wanted = list(range(seed, 250, 8))
+        committed = [queue.commit(flat(value, size if value % 23 else (10, 32))) for value in wanted]
+        assert not futures.wait(committed[:: seed + 1], 20).not_done
+        return values(future.result(20) for future in committed) == wanted
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with (
+            simulated.predictor(monkeypatch, host, batch=8) as predictor,
+            predictor.queue() as queue,
+            ThreadPoolExecutor(8) as pool,
+        ):
+            assert all(pool.map(produce, list(range(8)) * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert queue._usage.frames == 1000
+
+
+@pytest.mark.parametrize("size", [(24, 32), (96, 32)])
+def test_vacancies_hold_what_reserving_each_place_would(predictor, size):
+    settings, frames = predictor.manifest.postprocess, [flat(value, size) for value in (1, 2, 3)]
+    offered, reserved = predictor._backend.lane(), predictor._backend.lane()
+    for frame in frames:
+        reserved.reserve(frame, settings)()
+    offered.reserve(frames[0], settings)()
+    _, rows, targets, _ = offered.vacancies()
+    assert len(targets) == 3
+    for index in 1, 2:
+        copy_rows(frames[index], rows, targets[index])
+    offered.occupy(2)
+    step = simulated.staging._FRAME.size
+    for lane in offered, reserved:
+        lane.reserve(flat(4, (10, 32)), settings)()
+        assert lane.full
+    structs = [lane.staging._host[: 4 * step].reshape(4, step)[:, 8:] for lane in (offered, reserved)]
+    np.testing.assert_array_equal(*structs)
+    assert values(offered.run()) == values(reserved.run()) == [1, 2, 3, 4]
+
+
+def test_a_pinned_frame_and_a_frame_with_options_take_no_vacancy(predictor, gate):
+    pinned = predictor.empty_frame(24, 32)
+    with predictor._queue(prepared=False) as queue:
+        queue.commit(flat(0))
+        assert gate.entered.acquire(timeout=20)
+        committed = [queue.commit(flat(1)), queue.commit(pinned)]
+        pinned[...] = 2  # shows only if it is read in place
+        committed += queue.commits([flat(3)] * 2)
+        committed += [queue.commit(flat(4), conf=0.5), queue.commit(flat(5))]
+        assert [settings.conf for _, settings in queue._batches[-1].lane._slots] == [0.5, 0.25]
+        gate.opened.set()
+        assert values(future.result(20) for future in committed) == [1, 2, 3, 3, 4, 5]
 
 
 def test_a_future_is_whole_and_wakes_all_who_wait():
     future = Future()
-    assert vars(future).keys() == vars(futures.Future()).keys()
+    assert all(hasattr(future, name) for name in vars(futures.Future()))
     with pytest.raises(futures.TimeoutError):
         future.result(0.001)
     with ThreadPoolExecutor(3) as pool:

@@ -85,6 +85,10 @@ class Driver(ABC):
         """Lets this thread allocate, free and wait even though it is capturing a graph."""
         return nullcontext()
 
+    def dedicated(self) -> AbstractContextManager[None]:
+        """Promises that this thread uses no other GPU, so that `current` need not call CUDA each time."""
+        return nullcontext()
+
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """Makes this GPU the calling thread's, and then restores the one before."""

@@ -1,6 +1,7 @@
 """The default driver: NVIDIA's cuda-bindings, with NVRTC and CUDA graphs."""
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -63,6 +64,7 @@ class BindingsDriver(Driver):
         super().__init__()
         _check(cu.cuInit(0))
         device = _check(cu.cuDeviceGet(index))
+        self._dedicated: set[int] = set()  # the threads in which the context stays current
         self._context = _check(cu.cuDevicePrimaryCtxRetain(device))
         self.gpu = _check(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
         attribute = cu.CUdevice_attribute
@@ -77,7 +79,19 @@ class BindingsDriver(Driver):
         self._has_dependent_launch = major >= 9 and (machine.driver_version() or (0, 0)) >= (12, 3)
 
     @contextmanager
+    def dedicated(self) -> Iterator[None]:
+        with self.current():
+            self._dedicated.add(threading.get_ident())
+            try:
+                yield
+            finally:
+                self._dedicated.discard(threading.get_ident())
+
+    @contextmanager
     def current(self) -> Iterator[None]:
+        if threading.get_ident() in self._dedicated:  # each call to CUDA would give the GIL away
+            yield
+            return
         _check(cu.cuCtxPushCurrent(self._context))
         try:
             yield

@@ -227,7 +227,7 @@ class Staging:
         """All that has not gone up yet. Places in the batch that no frame has taken are left blank."""
         if self._count < batch:
             self._host.data[self._count * _FRAME.size : batch * _FRAME.size] = _BLANK * (batch - self._count)
-        self._driver.upload_pinned(self.frames, self._host[: self._end], self._stream)
+        self._driver.upload(self.frames, self._host[: self._end], self._stream)
 
     def clear(self) -> None:
         self._end, self._count, self._borrowed, self._copied = self._start, 0, [], None
