@@ -20,7 +20,7 @@ from trtx.errors import CheckError, TrtxError
 COMMANDS = {
     "list": "show the shipped configs, by task",
     "wts": "convert a checkpoint to a .wts file",
-    "import": "write a netdef, a config and a .wts from a YOLO checkpoint",
+    "import": "write a netdef, a config and a .wts from a checkpoint or a named model",
     "calibrate": "measure INT8 scales, and find the layers to exempt",
     "build": "build an engine from a checkpoint, or from a config and its weights",
     "run": "run an engine on images or tensors",

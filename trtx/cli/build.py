@@ -10,7 +10,7 @@ from trtx.formats import yamlfile
 from trtx.frontend.building import build_resolved
 from trtx.frontend.resolving import Resolved, resolve
 
-MODEL_HELP = "a checkpoint such as best.pt, a config, or a name from `trtx list`"
+MODEL_HELP = "a checkpoint such as best.pt, hf:OWNER/NAME, timm:NAME, a config, or a name from `trtx list`"
 _KEYS = (
     "weights",
     "precision",

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from trtx import weights
 from trtx.errors import TrtxError
 from trtx.formats import files
+from trtx.importer.pretrained.naming import Name
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,16 @@ def imported_from_darknet(named: Path, weight_file: Path | None) -> tuple[Path, 
     return folder / "config.yaml", found
 
 
+def imported_by_name(name: Name, use: Sequence[Path], size: object) -> Path:
+    """Imports a model of transformers or timm, and returns its config."""
+    from trtx.importer.pretrained.importing import import_pretrained
+
+    folder = folder_of(name.path.with_name(f"{name.path.name}.trtx"))  # a dot in its name starts no suffix
+    if _refresh(folder / "weights.wts", name.weight_file, lambda: import_pretrained(name, folder, use, size)):
+        log.info("imported %s into %s, where you can edit config.yaml and netdef.yaml", name, folder)
+    return folder / "config.yaml"
+
+
 def exported(checkpoint: Path) -> Path:
     """Converts the checkpoint's weights for a netdef that exists already, and returns the .wts."""
     wts = folder_of(checkpoint) / "exported.wts"
@@ -84,8 +95,10 @@ def warn_if_stale(wts: Path) -> None:
 def _refresh(wts: Path, checkpoint: Path, write: Callable[[], object]) -> bool:
     """Calls `write`, unless that would lose the user's edits to the .wts. Returns whether it did."""
     digest, receipt, found = _sha256(checkpoint), _read_receipt(wts), _sha256(wts)
+    relative = os.path.relpath(checkpoint, wts.parent)
     if found is not None and (receipt is None or found != receipt.wts_sha256):
-        if receipt is None or digest != receipt.checkpoint_sha256:
+        # A published model has no hash here, and is known by its name.
+        if receipt is None or (digest or relative) != (receipt.checkpoint_sha256 or receipt.checkpoint):
             raise TrtxError(
                 f"was edited or is your own, and the weights now in {checkpoint} would replace it",
                 "move this file away, and run the command again",
@@ -94,7 +107,6 @@ def _refresh(wts: Path, checkpoint: Path, write: Callable[[], object]) -> bool:
         log.warning("%s keeps your edits, since %s is unchanged", wts, checkpoint)
         return False
     write()
-    relative = os.path.relpath(checkpoint, wts.parent)
     receipt = _Receipt(checkpoint=relative, checkpoint_sha256=digest, wts_sha256=_sha256(wts))
     files.write_bytes(_receipt_path(wts), receipt.model_dump_json(indent=1).encode() + b"\n")
     return True

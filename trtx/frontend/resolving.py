@@ -1,4 +1,4 @@
-"""Turns whatever names a model into a config: a checkpoint, a config, a shipped name, ONNX or a Network."""
+"""Turns whatever names a model into a config: a checkpoint, a name, a folder, ONNX or a Network."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from trtx.compiler.config import Config, Source
 from trtx.errors import TrtxError
 from trtx.formats import catalog, files
 from trtx.frontend import checkpoints
+from trtx.importer.pretrained import naming
 from trtx.weights import darknet
 
 
@@ -20,7 +21,7 @@ class Resolved:
     config: Config
     source: Source
     overrides: Mapping[str, Any]
-    checkpoint: Path | None  # where the weights came from
+    checkpoint: Path | None  # where the weights came from; for a pretrained model, its import's folder
 
     def default_engine(self) -> Path:
         """Returns where the engine goes if the user does not say: beside the checkpoint or the weights."""
@@ -52,7 +53,10 @@ def resolve(
     given = dict(overrides or {})
     blocks = [files.locate(path) for path in ([use] if isinstance(use, str | Path) else use)]
     source, checkpoint = name, None
-    if isinstance(name, str | Path) and checkpoints.is_checkpoint(name):
+    if pretrained := naming.parse(name):
+        source = checkpoints.imported_by_name(pretrained, blocks, given.get("size"))
+        checkpoint = source.parent
+    elif isinstance(name, str | Path) and checkpoints.is_checkpoint(name):
         checkpoint = files.locate(name)
         source = checkpoints.imported(checkpoint, trust, blocks)
     elif blocks:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,20 @@ def write_model(
         if arrays:
             weights.write(folder / "weights.wts", arrays, described)
     return folder / "config.yaml"
+
+
+def move_model(draft: Path, folder: Path) -> None:
+    """Move what `write_model` wrote in `draft` into `folder`, with the same care for the user's edits."""
+    texts = {name: files.read_text(draft / name, 16 << 20) for name in ("netdef.yaml", "config.yaml")}
+    for name in texts:
+        files.check_writable(folder / name)
+    files.check_output(folder / "weights.wts", (), "weight file", "folder")
+    kept = [name for name, text in texts.items() if not _may_replace(folder / name, text.partition("\n")[2])]
+    with files.refusing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in sorted(draft.iterdir()):
+            if path.name not in kept:
+                shutil.move(path, folder / path.name)
 
 
 def _stamp(text: str) -> str:

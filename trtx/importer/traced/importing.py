@@ -54,23 +54,37 @@ def from_module(
         settings = _settings(task=task, labels=labels, preprocess=preprocess, batch=len(inputs[0]))
         name = block_name(type(model).__name__)
         target = files.locate(name.lower() if folder is None else folder)
-        own = _defined(blocks_file) if blocks_file else set()
-        wanted = [output for output, _ in tracing.results(model, inputs)]
-        used = [os.path.relpath(blocks_file.resolve(), target.resolve())] if blocks_file else []
-        for free_sides in (True, False):
-            any_batch = tracing.trace_any_batch(model, inputs, free_sides)
-            trace = with_blocks(any_batch or tracing.trace_one_batch(model, inputs, free_sides), model, own)
-            refuse_unknown(trace, model)
-            written, arrays = _written(trace, model, wanted, own, used, None if any_batch else len(inputs[0]))
-            path = write_model(target, written.text, settings, arrays)
-            check = Check(path, model, written, tolerance)
-            others = tracing.doubled(inputs) if any_batch else inputs
-            if not trace.takes_other_sizes:
-                check.at_own_size(inputs, others)
-                break
-            if check.passes_at_other_size(inputs, others, [x.shape for x in trace.inputs.values()]):
-                break
+        path = trace_into(target, model, inputs, settings, blocks_file, tolerance)
     log.info("wrote %s, which agrees with the module", path)
+    return path
+
+
+@torch.no_grad()
+def trace_into(
+    target: Path,
+    model: torch.nn.Module,
+    inputs: tracing.Tensors,
+    settings: Mapping[str, Any],
+    blocks_file: Path | None,
+    tolerance: float | None = None,
+) -> Path:
+    """Write and check the files of a model that is in evaluation mode, and return the config's path."""
+    own = _defined(blocks_file) if blocks_file else set()
+    wanted = [output for output, _ in tracing.results(model, inputs)]
+    used = [os.path.relpath(blocks_file.resolve(), target.resolve())] if blocks_file else []
+    for free_sides in (True, False):
+        any_batch = tracing.trace_any_batch(model, inputs, free_sides)
+        trace = with_blocks(any_batch or tracing.trace_one_batch(model, inputs, free_sides), model, own)
+        refuse_unknown(trace, model)
+        written, arrays = _written(trace, model, wanted, own, used, None if any_batch else len(inputs[0]))
+        path = write_model(target, written.text, settings, arrays)
+        check = Check(path, model, written, tolerance)
+        others = tracing.doubled(inputs) if any_batch else inputs
+        if not trace.takes_other_sizes:
+            check.at_own_size(inputs, others)
+            break
+        if check.passes_at_other_size(inputs, others, [x.shape for x in trace.inputs.values()]):
+            break
     return path
 
 

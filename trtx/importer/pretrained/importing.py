@@ -1,0 +1,90 @@
+"""Writes a pretrained model's netdef, config and weights, once they are seen to compute what it does."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trtx.analysis import probe
+from trtx.compiler import config
+from trtx.errors import TrtxError
+from trtx.formats import catalog, files
+from trtx.importer.output import move_model, write_model
+from trtx.importer.pretrained import hugging_face, timm_models
+from trtx.importer.pretrained.loaded import Loaded, Shipped, loading
+from trtx.importer.pretrained.naming import Name
+from trtx.importer.traced.importing import trace_into
+
+
+def import_pretrained(name: Name, folder: Path, use: Sequence[Path] = (), size: Any = None) -> Path:
+    """Import the model, and return its config's path. A failure leaves the folder as it was.
+
+    `size` is the build's, in any form that a config takes, since a traced netdef may hold for only one.
+    """
+    if len(use) > 1:
+        raise TrtxError("this model takes one --use", "put the blocks in one file", place=name)
+    sizes = config.load(catalog.shipped("netdef")["mlp"], {"size": size}).shapes[0].size
+    files.check_writable(folder / "config.yaml")
+    parent = files.existing_parent(folder.resolve())
+    with tempfile.TemporaryDirectory(".partial", ".trtx-", parent) as scratch:
+        # The draft lies as deep as the folder, so that a relative path to `use` holds for both.
+        draft = Path(scratch, *folder.resolve().relative_to(parent).parts[1:])
+        try:
+            _write(_load(name), draft, use[0].absolute() if use else None, sizes[1] if sizes else None)
+        except TrtxError as error:
+            raise _about(name, error, Path(scratch)) from error
+        move_model(draft, folder)
+    return folder / "config.yaml"
+
+
+def _load(name: Name) -> Loaded:
+    if name.kind == "timm":
+        return timm_models.load(name)
+    stated = hugging_face.read_config(name)
+    return timm_models.load(name) if timm_models.describes_one(stated) else hugging_face.load(name, stated)
+
+
+def _write(model: Loaded, folder: Path, use: Path | None, size: tuple[int, int] | None) -> None:
+    settings = {key: value for key, value in model.settings.items() if value is not None}
+    stated = settings.pop("size", model.shape[1:])
+    height, width = size or stated
+    example = torch.randn(1, model.shape[0], height, width, generator=torch.Generator().manual_seed(0))
+    with loading(f"a {height}x{width} image", "leave out --size, or give one that it takes"), torch.no_grad():
+        expected = model.module(example)
+    if model.shipped:
+        _write_shipped(model.shipped, folder, settings | {"size": f"{height}x{width}"}, example, expected)
+    else:
+        trace_into(folder, model.module, [example], settings, use)
+
+
+def _write_shipped(
+    shipped: Shipped,
+    folder: Path,
+    settings: Mapping[str, Any],
+    example: torch.Tensor,
+    expected: Mapping[str, torch.Tensor],
+) -> None:
+    text = catalog.shipped("netdef")[shipped.netdef].read_text(encoding="utf-8")
+    arrays = {key: torch.atleast_1d(x.detach().float()).numpy() for key, x in shipped.weights.items()}
+    path = write_model(folder, text, {"params": dict(shipped.params), **settings}, arrays)
+    report = probe.compare(path, example, expected, layers=list(expected), backend="cpu", precision="fp32")
+    if report.first_divergence:
+        raise TrtxError(
+            f"does not compute what the netdef {shipped.netdef} does",
+            *report.verdict(),
+            "load it in Python, and give it to trtx.from_module",
+        )
+
+
+def _about(name: Name, error: TrtxError, draft: Path) -> TrtxError:
+    """Restate an error for a user who gave a name, and who has neither the module nor the draft."""
+    hints = [
+        "to keep the files and correct them, give the model to trtx.from_module"
+        if hint.startswith("the files are kept")
+        else hint.replace("use='blocks.yaml'", "--use blocks.yaml")
+        for hint in error.hints
+    ]
+    is_own = error.place is None or draft.name in str(error.place)
+    return TrtxError(error.cause, *hints, place=name if is_own else error.place)
