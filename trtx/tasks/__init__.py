@@ -11,8 +11,10 @@ from trtx.tasks.base import Head, Task, TaskInfo
 
 __all__ = ["TASKS", "Head", "Task", "TaskInfo", "named", "of_decoder"]
 
+BOXES_ALONE = "detect"  # the task of a detector whose files say nothing more
+
 TASKS: dict[str, Task] = {
-    "detect": detect.Detect(),
+    BOXES_ALONE: detect.Detect(),
     "segment": segment.Segment(),
     "pose": pose.Pose(),
     "obb": obb.Obb(),
