@@ -51,7 +51,7 @@ class Lane(Protocol):
         """Offers the rest of a batch that holds one frame. The last place is left to `reserve`."""
 
     def occupy(self, count: int) -> None:
-        """Learns that the next `count` vacancies were taken. No other call may come between the two."""
+        """Learns how many vacancies were taken, before any other call. It may be called again."""
 
     def run(self) -> list[Result]:
         """The batch's results. Whether it succeeds or not, the lane is then empty."""

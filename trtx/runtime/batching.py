@@ -65,10 +65,9 @@ class _Batch:
 
     def withdraw_vacancies(self) -> None:
         """Tells the lane how many were taken, which it must know before its next call. The lock is held."""
-        if self.vacancies:
-            self.vacancies = None
-            if self.count > 1:
-                self.lane.occupy(self.count - 1)
+        if self.vacancies and self.count > 1:
+            self.lane.occupy(self.count - 1)
+        self.vacancies = None
 
 
 class Queue:

@@ -103,7 +103,8 @@ def test_vacancies_hold_what_reserving_each_place_would(predictor, size):
     assert len(targets) == 3
     for index in 1, 2:
         copy_rows(frames[index], rows, targets[index])
-    offered.occupy(2)
+    for count in 1, 2:  # as after an interrupt
+        offered.occupy(count)
     step = simulated.staging._FRAME.size
     for lane in offered, reserved:
         lane.reserve(flat(4, (10, 32)), settings)()

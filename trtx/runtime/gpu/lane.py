@@ -67,7 +67,7 @@ class GpuLane:
 
     def occupy(self, count: int) -> None:
         self.staging.occupy(count)
-        self._slots += self._slots * count
+        self._slots = self._slots[:1] * (1 + count)
 
     @property
     def shape(self) -> tuple[int, ...]:

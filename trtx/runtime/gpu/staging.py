@@ -97,7 +97,8 @@ class Staging:
         self._borrowed: list[Frame] = []  # kept alive until the batch has run
         self._filters = Filters(driver, stream)
         self._count = 0
-        self._copied: tuple[tuple[int, ...], np.ndarray | None] | None = None  # an array's shape and rows
+        # The latest array's shape, the rows of it that are copied, and their bytes.
+        self._copied: tuple[tuple[int, ...], np.ndarray | None, int] | None = None
         self._wanted = 0  # bytes of pixels to grow to, once the batch that ran out of room has gone
         self._allocate(capacity * pixels * 3)
 
@@ -125,14 +126,14 @@ class Staging:
         if self._capacity == 1 and rows is None and frame.flags.c_contiguous:
             return partial(self._send, frame)
         self._end += size
-        self._copied = frame.shape, rows
+        self._copied = frame.shape, rows, size
         return partial(copy_rows, frame, rows, target)
 
     def vacancies(self, places: int, pinned: Container[int]) -> Vacancies | None:
         """As `Lane.vacancies`, up to this many places in all."""
         if self._copied is None:
             return None
-        (shape, rows), size = self._copied, self._end - self._start
+        shape, rows, size = self._copied
         places = min(places, (len(self._host) - self._start) // size)
         if places < 2:
             return None
@@ -141,13 +142,14 @@ class Staging:
 
     def occupy(self, count: int) -> None:
         """Describes more frames like the first. Their structs differ from its own only in the pointer."""
-        size, rest = self._end - self._start, self._host.data[8 : _FRAME.size].tobytes()
-        pointers = range(self.frames + self._end, self.frames + self._end + count * size, size)
+        assert self._copied
+        size, rest = self._copied[2], self._host.data[8 : _FRAME.size].tobytes()
+        end = self._start + (1 + count) * size
+        pointers = range(self.frames + self._start + size, self.frames + end, size)
         self._host.data[_FRAME.size : (1 + count) * _FRAME.size] = b"".join(
             [pointer.to_bytes(8, "little") + rest for pointer in pointers]
         )
-        self._count += count
-        self._end += count * size
+        self._count, self._end = 1 + count, end
 
     def _reserve_yuv(
         self, frame: YuvFrame, placement: Placement, settings: Postprocess
