@@ -14,6 +14,7 @@ from tests.tasks.toy import Brightness
 from trtx import TrtxError, tasks
 from trtx.cli import main
 from trtx.serve.triton.configs import Configs
+from trtx.tasks.drawing import colour
 
 PACKAGE = Path(trtx.__file__).parent
 NETDEF = "netdef: 1\ninputs: {x: [3, 8, 8]}\nlayers:\n  y: relu(x)\n  z: x + 1\noutputs: [y]\n"
@@ -39,7 +40,7 @@ def test_a_new_task_builds_runs_draws_and_is_evaluated(toy, capsys):
     command("build toy.yaml -o toy.engine --backend cpu")
     assert command("run toy.engine in --save drawn").out == "in/50.png:\n  brightness 0.40\n"
     with Image.open("drawn/50.jpg") as picture:
-        assert picture.getpixel((8, 4)) == pytest.approx((255, 0, 0), abs=12)
+        assert picture.getpixel((8, 4)) == pytest.approx(colour(0), abs=12)
         assert picture.getpixel((56, 4)) == pytest.approx((102, 102, 102), abs=12)
     assert json.loads(command("run toy.engine in --json").out) == {"source": "in/50.png", "brightness": 0.4}
     score = json.loads(command("eval toy.engine --images in --json").out)

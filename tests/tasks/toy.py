@@ -18,7 +18,8 @@ class Level(Result):
         return [f"brightness {self.value:.2f}"]
 
     def _draw(self, canvas):
-        canvas.pen.rectangle((0, 0, self.value * canvas.picture.width, 15), "red")
+        for y in range(16):
+            canvas.line([(0, y), (self.value * canvas.width, y)], 0)
 
 
 class MeanError:
