@@ -31,7 +31,9 @@ class _Deferring(futures.Future[T]):
     """
 
     __init__ = object.__init__
-    _state, _result, _exception = "PENDING", None, None  # as the base class names them
+    _state = "PENDING"  # these three are the base class's
+    _result: Any = None
+    _exception: BaseException | None = None
     _watched: threading.Condition | None = None
 
     @cached_property
@@ -48,7 +50,7 @@ class _Deferring(futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         if self._state == "FINISHED" and self._exception is None:
-            return self._result  # type: ignore[return-value]
+            return self._result
         return super().result(timeout)
 
     def __await__(self) -> Generator[Any, None, T]:

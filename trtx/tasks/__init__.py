@@ -4,6 +4,8 @@ Code outside this package asks a task for its properties, and never tests its na
 torch, CUDA nor the netdef language, because Triton's Python models import it too.
 """
 
+from typing import Final
+
 from trtx.errors import TrtxError, suggest
 from trtx.graph.yolo import YoloDecode
 from trtx.tasks import classify, detect, obb, pose, segment
@@ -11,7 +13,7 @@ from trtx.tasks.base import Head, Task, TaskInfo
 
 __all__ = ["TASKS", "Head", "Task", "TaskInfo", "named", "of_decoder"]
 
-BOXES_ALONE = "detect"  # the task of a detector whose files say nothing more
+BOXES_ALONE: Final = "detect"  # the task of a detector whose files say nothing more
 
 TASKS: dict[str, Task] = {
     BOXES_ALONE: detect.Detect(),

@@ -156,6 +156,16 @@ def test_the_queue_equals_each_frame_alone(detector, driver, frames, nms):
     assert_equal([future.result(0) for future in committed], alone)
 
 
+@pytest.mark.parametrize("size", [(64, 96), (1080, 1920)])  # of the larger, only some rows are uploaded
+def test_arrays_of_one_size_keep_their_own_results_in_the_queue(detector, frames, size):
+    alike = [cv2.resize(frame, size[::-1]) for frame in frames[:5]]
+    with trtx.load(detector, max_objects=20) as predictor:
+        alone = [predictor(frame) for frame in alike] * 60
+        with predictor.queue() as batches, ThreadPoolExecutor(8) as pool:
+            committed = list(pool.map(batches.commit, alike * 60))
+    assert_equal([future.result(0) for future in committed], alone)
+
+
 def test_groups_of_large_frames_fill_the_batches_of_a_queue_that_was_not_prepared(detector, frames):
     with trtx.load(detector, max_objects=20) as predictor:
         chosen = [frames[index] for index in (0, 5, 4, 4, 4, 4, 1)] * 8
