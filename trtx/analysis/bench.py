@@ -13,6 +13,7 @@ from trtx.runtime.gpu import stages
 from trtx.runtime.gpu.backend import GpuBackend
 from trtx.runtime.predictor import Predictor, load
 from trtx.runtime.sizing import Sizing
+from trtx.tasks import end2end
 from trtx.tasks.image.preprocess import to_tensor
 from trtx.tasks.postprocess import interpret
 
@@ -103,6 +104,8 @@ def _timers(predictor: Predictor, frames: list[np.ndarray]) -> dict[str, Timer]:
     if isinstance(predictor._backend, GpuBackend):
         return stages.timers(predictor._backend, frames)
     manifest = predictor.manifest
+    if manifest.end2end:
+        return {"engine": on_host(partial(predictor.infer, end2end.inputs_for(manifest, np.stack(frames))))}
     sizing = Sizing(manifest)
     channels, placement = sizing.channels, sizing.place((frames[0].shape[0], frames[0].shape[1]))
 

@@ -11,6 +11,7 @@ from trtx.analysis.bench import measure
 from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine
+from trtx.tasks.end2end import nearest_size
 from trtx.tasks.image.frames import frame_channels, from_bgr, read_image
 
 
@@ -32,7 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.image:
         frame = read_image(arguments.image, channels)
     else:
-        frame = from_bgr(cv2.resize(read_image(PHOTOGRAPH), (640, 480)), channels)
+        size = nearest_size(engine.manifest, (480, 640))
+        frame = from_bgr(cv2.resize(read_image(PHOTOGRAPH), size[::-1]), channels)
     found = measure(engine, frame, arguments.batch, arguments.runs, arguments.device)
     if arguments.json:
         print(json.dumps(asdict(found)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from pathlib import Path
 from trtx.compiler import config, describing, model, summary
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
+from trtx.compiler.end2end.wrapping import Interface
 from trtx.compiler.fusion import building as fusion
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import optimise
@@ -24,6 +25,7 @@ from trtx.errors import TrtxError
 from trtx.formats import files, manifest
 from trtx.formats.manifest import Engine
 from trtx.graph import DataType, Graph, Node, ops
+from trtx.graph.feeds import Feed
 from trtx.nvidia import plugins
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
 
@@ -53,6 +55,10 @@ def prepare(loaded: config.Config, backend: Backend, output: Path | None) -> Mod
         files.check_output(output, (loaded.path, loaded.netdef_path, loaded.weights_path), "engine", "-o")
     if "calibration" in loaded.overridden and backend.precision(bound) != "int8":
         raise TrtxError("--calibration is for INT8", "add --precision int8, or leave it out")
+    if "end2end" in loaded.overridden and loaded.settings.layout != "end2end":
+        raise TrtxError(
+            "--frames and `end2end` are for layout end2end", "add --layout end2end, or leave them out"
+        )
     log.info("building %s in %s for %s", loaded.name, backend.precision(bound).upper(), backend)
     summary.announce(loaded, bound, bound.ranges, bound.fitted)
     return bound
@@ -63,10 +69,11 @@ def build_model(bound: Model, backend: Backend) -> Engine:
     if bound.config.settings.layout == "tensorrtx":
         engine = _tensorrtx_engine(bound, backend)
     else:
+        final = _end2end_maker(bound, backend) if bound.config.settings.layout == "end2end" else None
         graph, make = optimise(bound, backend), partial(make_engine, bound, backend=backend)
         tuned = bound.config.settings.tuning.fuse == "auto" and not fusion.obstacle(bound, backend)
         with _suspecting([FUSED_BLOCK.name]) if tuned else nullcontext():
-            engine = fusion.build(bound, graph, backend, make)
+            engine = fusion.build(bound, graph, backend, make, final)
     log.info("built in %.1f s", time.monotonic() - started)
     return engine
 
@@ -127,6 +134,18 @@ def _tensorrtx_engine(bound: Model, backend: Backend) -> Engine:
     engine = make_engine(replace(bound, graph=interface.renamed(bound.graph)), graph, backend)
     layout = {"tensorrtx": interface.buffer, "point_size": 3 if bound.point_size else 0}
     return replace(engine, manifest=engine.manifest.model_copy(update=layout))
+
+
+def _end2end_maker(bound: Model, backend: Backend) -> Callable[[Graph], Engine]:
+    interface = Interface(bound, backend.version if backend.version and not backend.version.plugins else None)
+
+    def make(graph: Graph) -> Engine:
+        wrapped = interface.wrap(graph)
+        described, entry = interface.described(wrapped)
+        engine = make_engine(described, wrapped, backend)
+        return replace(engine, manifest=engine.manifest.model_copy(update={"end2end": entry}))
+
+    return make
 
 
 def _builder_settings(
@@ -207,7 +226,7 @@ def _input(node: Node, channels_last: bool) -> manifest.TensorInfo:
     return manifest.TensorInfo(
         name=node.name,
         shape=with_unknowns(node.shape),
-        dtype=node.float_type,
+        dtype=node.op.stored if isinstance(node.op, Feed) else node.float_type,
         channels_last=channels_last,
         fold=node.op.fold,
     )

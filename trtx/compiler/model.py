@@ -17,7 +17,7 @@ from trtx.errors import TrtxError, suggest
 from trtx.formats import files
 from trtx.formats.manifest import Range
 from trtx.formats.yamlfile import Document
-from trtx.graph import BATCH, Graph, dims
+from trtx.graph import BATCH, Graph, Node, dims
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.graph.yolo import YoloDecode
 from trtx.netdef import editing
@@ -46,6 +46,11 @@ class Model:
         return _head(self.graph).point_size
 
     @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The engine's inputs."""
+        return self.graph.inputs
+
+    @property
     def profiles(self) -> list[Profile]:
         return _profiles(self.config, self.graph)
 
@@ -62,8 +67,7 @@ class Model:
             return Range(min=low, opt=opt, max=high)
 
         return tuple(
-            {node.name: shapes(node.shape, profile) for node in self.graph.inputs}
-            for profile in self.profiles
+            {node.name: shapes(node.shape, profile) for node in self.inputs} for profile in self.profiles
         )
 
 

@@ -50,11 +50,12 @@ class Options:
             raise TrtxError(
                 f"{backend.version} has no plugins", "use --decode layers", place=config.place("decode")
             )
+        # tensorrtx's programs fill a plain FP32 input themselves, and so do end2end's native layers.
+        plain_input = settings.layout == "tensorrtx" or (settings.layout == "end2end" and no_plugins)
         return Options(
             precision,
             tensorrt=backend.version is not None,
-            # tensorrtx's programs fill a plain FP32 input themselves.
-            letterbox=tasks.named(model.task).half_input and settings.layout == "trtx",
+            letterbox=tasks.named(model.task).half_input and not plain_input,
             decode_with_layers=no_plugins or settings.decode == "layers",
             tuning=settings.tuning,
             keep_fp32=settings.keep_fp32,

@@ -34,6 +34,9 @@ def announce(
             rows["preprocess"] += " (assumed; change it with --set preprocess.KEY=VALUE)"
     else:
         rows["inputs"] = "; ".join(f"{name} {shapes}" for each in profiles for name, shapes in each.items())
+    if config.settings.layout == "end2end":
+        low, _, high = (f"{height}x{width}" for height, width in config.settings.end2end.frames)
+        rows["frames"] = low if low == high else f"{low} to {high}"
     for name, value, source in map(astuple, fitted):
         if name != "classes":
             rows[name] = f"{rows.get(name, value)}, {source}"

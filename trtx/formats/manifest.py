@@ -103,7 +103,7 @@ class Postprocess(Record):
 class TensorInfo(Record):
     name: str
     shape: tuple[int, ...]  # -1 where it is chosen at run time
-    dtype: Literal["float32", "float16", "int32", "bool"] = "float32"
+    dtype: Literal["float32", "float16", "int32", "bool", "uint8"] = "float32"
     # [batch, height, width, channels rounded up to 8] in memory: TensorRT's HWC8.
     channels_last: bool = False
     # An image input with each `fold` x `fold` square of pixels as channels: row, column, colour.
@@ -166,6 +166,14 @@ class Buffer(Record):
         return _tasks().named(task).record_columns(self)
 
 
+class EndToEnd(Record):
+    """What the tensors of an engine with its own letterbox and NMS do not show."""
+
+    network: tuple[int, int, int]  # the channels, height and width that frames are turned into
+    outputs: int = Field(ge=1)  # how many of the outputs are results; the rest are extra
+    limit: int = Field(ge=1)  # the `max_objects`, or a classifier's `top`, that it was built with
+
+
 class Target(Record):
     """What a TensorRT plan is tied to."""
 
@@ -225,6 +233,7 @@ class Manifest(Record):
     size_step: int = Field(default=1, ge=1)  # what a height or width chosen at run time must be a multiple of
     plugins: tuple[PluginInfo, ...] = ()
     tensorrtx: Buffer | None = None  # what the first output is, with `layout: tensorrtx`
+    end2end: EndToEnd | None = None  # with `layout: end2end`, whose first input is uint8 BGR frames
     task: TaskName | None = None
     classes: int | None = None  # how many
     point_size: int = Field(default=0, ge=0, le=3)  # a keypoint is (x, y) or (x, y, score)
@@ -248,12 +257,14 @@ class Manifest(Record):
     @property
     def marked(self) -> tuple[TensorInfo, ...]:
         """The extra outputs, which the task does not read and results carry as they are."""
-        return self.outputs[_tasks().named(self.task).outputs :]
+        return self.outputs[(self.end2end or _tasks().named(self.task)).outputs :]
 
     @property
     def image(self) -> Range:
         """The shapes of the one input that frames are turned into."""
         shapes = self.profiles[0][self.inputs[0].name]
+        if self.end2end:
+            return Range(**{name: (shape[0], *self.end2end.network) for name, shape in shapes})
         if len(self.inputs) > 1 or not dims.is_image(shapes.max):
             raise TrtxError(
                 f"{self.model} takes no image", "give it tensors: .npy files, or `infer` in Python"

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from trtx.graph import Graph, Node, Parameter, dims, ops
-from trtx.reference import plugin_calls  # noqa: F401  (it enters its functions in the table)
+from trtx.reference import end2end, plugin_calls  # noqa: F401  (they enter their functions in the table)
 from trtx.reference.primitives import Context, compute
 
 _SUMMING = (ops.Conv, ops.Deconv, ops.Linear, ops.MatMul)
@@ -35,7 +35,8 @@ def results(
         computed: torch.Tensor | tuple[torch.Tensor, ...]
         if isinstance(node.op, ops.Input):
             symbols |= dims.solve(node.op.size, inputs[node.name].shape)
-            computed = torch.from_numpy(np.array(ops.folded(inputs[node.name], node.op.fold), np.float32))
+            dtype = np.int32 if node.type == "int32" else np.float32
+            computed = torch.from_numpy(np.array(ops.folded(inputs[node.name], node.op.fold), dtype))
         elif isinstance(node.op, ops.Item):
             computed = live[node.inputs[0]][node.op.index]
         else:

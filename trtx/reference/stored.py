@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from trtx.errors import Place, TrtxError
 from trtx.graph import Graph, Layer, Node, Op, make_node
+from trtx.graph.feeds import Feed
 from trtx.nvidia.plugins import BuiltInCall, LibraryCall
 from trtx.reference.migration import RETIRED, Migration
 from trtx.reference.plugin_calls import no_reference
@@ -54,7 +55,7 @@ def loads(data: bytes) -> Graph:
     if version not in ("1", FORMAT):
         raise TrtxError("this CPU engine comes from a newer trtx", "upgrade trtx, or rebuild the engine")
     described = json.loads(metadata["graph"])
-    kinds = {kind.__name__: kind for kind in (*Op.__subclasses__(), *BuiltInCall.__subclasses__())}
+    kinds = {kind.__name__: kind for kind in (*Op.__subclasses__(), *BuiltInCall.__subclasses__(), Feed)}
     nodes: dict[str, Node] = {}
     values = safetensors.numpy.load(data)
     for entry in described["nodes"]:

@@ -75,12 +75,18 @@ class Predictor:
             engine = read_engine(Path(engine))
         if nms not in ("gpu", "cpu"):
             raise TrtxError(f"nms is {nms!r}", "choose gpu or cpu")
+        if nms == "cpu" and engine.manifest.end2end:
+            raise TrtxError(f"{engine.manifest.model} runs NMS itself, in layout end2end", "leave out `nms`")
         settings = settings_for(
             engine.manifest, conf=conf, iou=iou, max_objects=max_objects, classes=classes, agnostic=agnostic
         )
         engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
         backend: Backend
-        if engine.manifest.tensorrt is None:
+        if engine.manifest.tensorrt is None and engine.manifest.end2end:
+            from trtx.runtime.cpu_end2end import EndToEndCpuBackend
+
+            backend = EndToEndCpuBackend(engine)
+        elif engine.manifest.tensorrt is None:
             from trtx.runtime.cpu import CpuBackend
 
             backend = CpuBackend(engine)
@@ -183,7 +189,8 @@ class Predictor:
     def infer(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The network alone: tensors in, by name if there are several, and every output back."""
         named = inputs if isinstance(inputs, Mapping) else {self.manifest.inputs[0].name: inputs}
-        arrays = {name: np.asarray(array, np.float32) for name, array in named.items()}
+        types = {tensor.name: tensor.dtype for tensor in self.manifest.inputs}
+        arrays = {name: _as_input(name, array, types.get(name)) for name, array in named.items()}
         self.manifest.profile_for({name: array.shape for name, array in arrays.items()})
         with self._lock:
             return self._backend.infer(arrays)
@@ -215,6 +222,14 @@ class Predictor:
 load = Predictor.load
 
 
+def _as_input(name: str, array: np.ndarray, dtype: str | None) -> np.ndarray:
+    if dtype != "uint8":
+        return np.asarray(array, np.float32)
+    if (array := np.asarray(array)).dtype != dtype:
+        raise TrtxError(f"{name} must be uint8, and is {array.dtype}", "give BGR pixels from 0 to 255")
+    return array
+
+
 def results_of_tensors(
     predictor: Predictor, inputs: Mapping[str, np.ndarray], settings: Postprocess
 ) -> list[Result]:
@@ -223,7 +238,7 @@ def results_of_tensors(
     if manifest.task is None:
         return [Outputs(outputs)]
     shape = inputs[manifest.inputs[0].name].shape
+    height, width = shape[1:3] if manifest.end2end else shape[-2:]
     return [
-        interpret(outputs, index, manifest, unmoved((shape[-2], shape[-1])), settings)
-        for index in range(shape[0])
+        interpret(outputs, index, manifest, unmoved((height, width)), settings) for index in range(shape[0])
     ]

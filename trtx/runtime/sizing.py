@@ -3,7 +3,8 @@
 from functools import lru_cache
 
 from trtx.formats.manifest import Manifest, Range
-from trtx.tasks.image.placement import Placement, Size, place
+from trtx.tasks import end2end
+from trtx.tasks.image.placement import Placement, Size, place, unmoved
 
 FRAME_SIZES = 4096  # whose geometry is remembered; a folder of photographs has hundreds
 
@@ -19,6 +20,10 @@ class Sizing:
         self.unscaled = self.opt
         if manifest.preprocess.resize.startswith("letterbox"):
             self.unscaled = (self._largest.max[2], self._largest.max[3])
+        if manifest.end2end:  # which takes frames as they are. Here they are described as NCHW all the same.
+            self.channels, self.unscaled = 3, self.opt
+            self.opt = end2end.nearest_size(manifest, self.opt)
+            self._ranges = [Range(**{k: (x[0], 3, *x[1:3]) for k, x in each}) for each in self._ranges]
         # These are asked for every frame.
         self.place = lru_cache(FRAME_SIZES)(self._place)
         self.capacity = lru_cache(256)(self._capacity)
@@ -30,6 +35,9 @@ class Sizing:
 
     def _place(self, frame: Size) -> Placement:
         """A letterboxed frame is scaled to fit the largest size, and padded to the smallest that holds it."""
+        if self._manifest.end2end:
+            end2end.check_size(self._manifest, frame)
+            return unmoved(frame)
         preprocess, step = self._manifest.preprocess, self._manifest.size_step
         if not preprocess.resize.startswith("letterbox"):
             return place(frame, self.opt, preprocess)

@@ -27,7 +27,27 @@ def settings_for(
         name = "agnostic" if classes is None else "classes"
         raise TrtxError(f"`{name}` chooses among objects, and {manifest.model} finds none", "leave it out")
     numbers = None if classes is None else class_numbers(classes, manifest.labels, manifest.classes)
-    return manifest.postprocess.changed(classes=numbers, agnostic=agnostic, **others)
+    settings = manifest.postprocess.changed(classes=numbers, agnostic=agnostic, **others)
+    if manifest.end2end:
+        _check_built_in_limits(manifest, settings)
+    return settings
+
+
+def _check_built_in_limits(manifest: Manifest, settings: Postprocess) -> None:
+    """Refuses settings that an end2end engine could obey only after a rebuild."""
+    assert manifest.end2end is not None
+    finds_objects = tasks.named(manifest.task).finds_objects
+    name = "max_objects" if finds_objects else "top"
+    wanted = settings.max_objects if finds_objects else min(settings.top, manifest.classes or 1)
+    if wanted > manifest.end2end.limit:
+        raise TrtxError(
+            f"{name} is {wanted}, and the outputs of {manifest.model} hold {manifest.end2end.limit}",
+            f"lower it, or rebuild the engine with --set postprocess.{name}={wanted}",
+        )
+    if finds_objects and settings.iou < 1 and "iou" not in manifest.profiles[0]:
+        raise TrtxError(
+            f"iou is {settings.iou:g}, and {manifest.model} was built with no NMS", "set iou to 1"
+        )
 
 
 def class_numbers(choice: ClassChoice, labels: Sequence[str] | None, count: int | None) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from trtx import tasks
 from trtx.formats.manifest import Manifest, Postprocess, TensorInfo
+from trtx.tasks import end2end
 from trtx.tasks.detect import Detect, Detections
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.results import Result
@@ -19,6 +20,10 @@ def interpret(
     settings: Postprocess,
 ) -> Result:
     """Returns the result for image `index` of a batch."""
+    if manifest.end2end:
+        named = {x.name: outputs[x.name][index] for x in manifest.outputs[: manifest.end2end.outputs]}
+        result = end2end.result_of(named, manifest, placement.frame, settings)
+        return with_extra_outputs(result, outputs, index, manifest)
     task = tasks.named(manifest.task)
     own = [outputs[tensor.name][index] for tensor in manifest.outputs[: task.outputs]]
     return with_extra_outputs(task.postprocess(own, manifest, placement, settings), outputs, index, manifest)
@@ -26,7 +31,7 @@ def interpret(
 
 def extra_outputs(manifest: Manifest) -> tuple[TensorInfo, ...]:
     """Returns the outputs that the task does not read, and that results carry as they are."""
-    return manifest.outputs[tasks.named(manifest.task).outputs :]
+    return manifest.marked
 
 
 def with_extra_outputs(

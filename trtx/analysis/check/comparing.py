@@ -44,6 +44,11 @@ def compare(engine: Engine, bound: Model, device: int = 0) -> Verdict:
     for node in bound.graph.pruned().nodes:
         if isinstance(node.op, LibraryCall):
             raise UncheckedError(f"{node.op.kind} is from a compiled library, which has no CPU reference")
+    if engine.manifest.end2end:  # it gives no candidates, so its best objects are compared however faint
+        faint = engine.manifest.postprocess.changed(
+            conf=0, max_objects=min(engine.manifest.end2end.limit, 10)
+        )
+        engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": faint}))
     first = _Trial(engine, bound, device, 0).verdict()
     if not first.wrong:
         return first
@@ -119,6 +124,8 @@ class _Trial:
         names = [tensor.name for tensor in self.manifest.inputs]
         try:
             loaded = predictor.load(self.engine, device=self.device)
+            if self.manifest.end2end and (frame := self.sample.frame) is not None:
+                return [], loaded.batch([np.zeros_like(frame), frame])[-1]
             found = loaded.infer(dict(zip(names, self.sample.inputs, strict=True)))
         except (TrtxError, MemoryError) as error:
             if lack_of_memory(error):
@@ -172,6 +179,8 @@ def _pairs(
     actual, right = ([x[-1] for x in each[: task.outputs]] for each in (outputs, expected))
     if result is not None and fed.placement is not None:
         yield from task.result_pairs(result, right, manifest, fed.placement)
+    if manifest.end2end:
+        return
     yield from task.output_pairs(actual, right, manifest)
     names = [tensor.name for tensor in manifest.marked]
     yield from by_name(*(dict(zip(names, x[task.outputs :], strict=True)) for x in (outputs, expected)))

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.formats.manifest import Manifest
 from trtx.graph import dims
 from trtx.runtime.sizing import Sizing
+from trtx.tasks.end2end import nearest_size
 from trtx.tasks.image.frames import from_bgr, has_bands, read_image
-from trtx.tasks.image.placement import Placement
+from trtx.tasks.image.placement import Placement, place
 from trtx.tasks.image.preprocess import to_tensor
 
 
@@ -28,11 +30,19 @@ class Sample:
 def sample(manifest: Manifest, number: int) -> Sample:
     """Returns the first sample or the second, whose picture is mirrored."""
     ranges = [manifest.profiles[0][tensor.name] for tensor in manifest.inputs]
-    if len(ranges) > 1 or not dims.is_image(ranges[0].max):
+    if not manifest.end2end and (len(ranges) > 1 or not dims.is_image(ranges[0].max)):
         random = np.random.default_rng(number)
         return Sample([random.random((each.min[0], *each.opt[1:]), np.float32) for each in ranges])
     sizing = Sizing(manifest)
     frame = read_image(PHOTOGRAPH)[:, :: -1 if number else 1]
+    if manifest.end2end:  # whose engine is given only the frame
+        size, (batch_size, channels, height, width) = (
+            nearest_size(manifest, frame.shape[:2]),
+            manifest.image.min,
+        )
+        frame, placement = cv2.resize(frame, size[::-1]), place(size, (height, width), manifest.preprocess)
+        tensor = to_tensor(frame, placement, manifest.preprocess, channels)
+        return Sample([np.stack([tensor] * batch_size)], frame, placement)
     frame = np.ascontiguousarray(from_bgr(frame, sizing.channels))
     placement = sizing.place((frame.shape[0], frame.shape[1]))
     # Blank images come first, so that a layer which reads the wrong one is caught.

@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 from pydantic import BaseModel, ValidationError
 
 from trtx.compiler.config.loaded import Config
-from trtx.compiler.config.settings import Settings, Shapes, Tensorrtx, Tuning, all_or_none
+from trtx.compiler.config.settings import Frames, Settings, Shapes, Tensorrtx, Tuning, all_or_none
 from trtx.errors import TrtxError
 from trtx.formats import catalog, files, yamlfile
 from trtx.formats.manifest import Postprocess, Preprocess
@@ -25,6 +25,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "preprocess": Preprocess,
     "postprocess": Postprocess,
     "tensorrtx": Tensorrtx,
+    "end2end": Frames,
 }
 
 

@@ -118,6 +118,13 @@ class Tensorrtx(Record):
     output: Annotated[str, Field(pattern=r"^[\w./-]+$")] | None = None
 
 
+class Frames(Record):
+    """What an engine of `layout: end2end` takes, and the room that it has for masks."""
+
+    frames: Sizes = ((1, 1), (1080, 1920), (2160, 3840))
+    mask_words: int = Field(default=1, ge=1, le=1024)  # for each pixel; one holds 32 masks of a whole frame
+
+
 class Settings(Record):
     netdef: str = ""
     onnx: str = ""  # in place of the netdef and the weights
@@ -143,8 +150,9 @@ class Settings(Record):
     calibration_method: Annotated[Literal["entropy", "percentile", "max"], AnyCase] = "percentile"
     decode: Annotated[Literal["plugin", "layers"], AnyCase] | None = None
     plugin: Annotated[Literal["auto", "cpp", "python"], AnyCase] = "auto"
-    layout: Annotated[Literal["trtx", "tensorrtx"], AnyCase] = "trtx"
+    layout: Annotated[Literal["trtx", "tensorrtx", "end2end"], AnyCase] = "trtx"
     tensorrtx: Tensorrtx = Tensorrtx()
+    end2end: Frames = Frames()
     opt_level: Annotated[int, Field(ge=0, le=5)] | None = None
     workspace: Annotated[ByteSize, BeforeValidator(_megabytes), AfterValidator(_within_reach)] | None = None
     timing_cache: str | None = None

@@ -47,17 +47,29 @@ def obstacle(model: Model, backend: Backend) -> str | None:
     return None
 
 
-def build(model: Model, graph: Graph, backend: Backend, make_engine: Callable[[Graph], Engine]) -> Engine:
-    """Builds an optimised graph, with fused kernels where they are wanted, possible and quicker."""
+def build(
+    model: Model,
+    graph: Graph,
+    backend: Backend,
+    make_engine: Callable[[Graph], Engine],
+    make_final: Callable[[Graph], Engine] | None = None,
+) -> Engine:
+    """Builds an optimised graph, with fused kernels where they are wanted, possible and quicker.
+
+    `make_final` builds the chosen graph, if the engine is to be more than the network that is timed.
+    """
     fusion = _Fusion.of(model, graph, backend)
     if fusion is None:
-        return make_engine(graph)
+        return (make_final or make_engine)(graph)
     choice = fusion.cache.exact()
     if choice is None and model.config.settings.tuning.fuse == "auto":
         choice, engine = fusion.tuned(make_engine)
+        if make_final:
+            fusion.cache.store(choice)  # so that a failure here does not cost the timing again
+            engine = make_final(fusion.applied(choice))
     else:
         choice = choice or fusion.estimated()
-        engine = make_engine(fusion.applied(choice))
+        engine = (make_final or make_engine)(fusion.applied(choice))
     fusion.cache.store(choice)
     record = fusion.record(choice)
     log.info("%s", record)

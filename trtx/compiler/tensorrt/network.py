@@ -76,7 +76,10 @@ class Network:
         for index, tensor in step.inputs.items():
             layer.set_input(index, self[tensor])
         for name, value in step.attributes.items():
-            setattr(layer, name, self.convert(value))
+            if name == "output_type":
+                layer.set_output_type(0, self.convert(value))
+            else:
+                setattr(layer, name, self.convert(value))
         if step.pinned and step.node.type != "float":
             layer.precision = self.convert(TYPES[step.pinned])  # its result keeps its own type
         elif step.pinned:

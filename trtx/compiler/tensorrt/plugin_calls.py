@@ -2,9 +2,22 @@
 
 import numpy as np
 
-from trtx.compiler.tensorrt.lowering import _lower
-from trtx.compiler.tensorrt.recipe import TYPES, Recipe, Tensor
+from trtx.compiler.tensorrt.lowering import _lower, with_unknowns
+from trtx.compiler.tensorrt.recipe import TYPES, Member, Recipe, Tensor
+from trtx.graph.feeds import Feed
 from trtx.nvidia.plugins import BuiltInCall, Format, LayerSpec, LibraryCall, PluginCall, Use
+
+
+@_lower.register
+def _feed(op: Feed, net: Recipe) -> Tensor:
+    """TensorRT lets only a conversion read uint8. Without strong types, its documented one is an identity."""
+    stored = TYPES.get(op.stored, Member("DataType", "UINT8"))
+    x = net.add_untyped("input", net.node.name, stored, with_unknowns(net.node.shape))
+    if op.stored != "uint8":
+        return x
+    if net.version.strongly_typed:
+        return net.add_untyped("cast", x, TYPES[net.node.float_type])
+    return net.add_untyped("identity", x, output_type=TYPES[net.node.float_type])
 
 
 @_lower.register

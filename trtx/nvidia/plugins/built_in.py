@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trtx.nvidia.plugins.definition import Definition
+from trtx.nvidia.plugins.end2end import END_TO_END
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
 from trtx.nvidia.plugins.yolo_layer import DARKNET_LAYER, YOLO_LAYER
 
@@ -24,6 +25,7 @@ class BuiltIn:
 BUILT_IN = (
     BuiltIn(YOLO_LAYER, "--decode layers"),
     BuiltIn(DARKNET_LAYER, "--decode layers"),
+    BuiltIn(END_TO_END, "--layout trtx"),  # which the user must have stated, so no check gives it up
     BuiltIn(FUSED_BLOCK, "--set tuning.fuse=off"),
 )
 

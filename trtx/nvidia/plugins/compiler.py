@@ -37,10 +37,10 @@ def library(definition: Definition, tensorrt_major: int, architecture: str) -> P
         raise TrtxError(
             f"{definition.name} cannot be compiled without nvcc", "install the CUDA toolkit, or set CUDA_HOME"
         )
-    how = files.cache_path("plugins", nvcc.version(program), _OPTIONS, suffix=".so")
+    how = files.cache_path("plugins", nvcc.version(program), _OPTIONS + definition.nvcc_options, suffix=".so")
     path = what.with_name(f"{what.name}-{how.name}")
     if not path.exists():
-        files.write_bytes(path, _compile(program, definition.name, source, tensorrt_major, architecture))
+        files.write_bytes(path, _compile(program, definition, tensorrt_major, architecture))
     return path
 
 
@@ -56,13 +56,14 @@ def check(definition: Definition, architecture: str) -> None:
     nvrtc.find(architecture).compile(definition.device_source, architecture)
 
 
-def _compile(program: str, name: str, source: str, tensorrt_major: int, architecture: str) -> bytes:
+def _compile(program: str, definition: Definition, tensorrt_major: int, architecture: str) -> bytes:
+    name, source = definition.name, definition.library_source
     log.info("compiling %s with %s", name, program)
     root = os.environ.get("TENSORRT_ROOT")
     with files.refusing(Path("the temporary folder")), tempfile.TemporaryDirectory() as folder:
         Path(folder, "plugin.cu").write_text(source, encoding="utf-8")
         command = [
-            *(program, *_OPTIONS),
+            *(program, *_OPTIONS, *definition.nvcc_options),
             *(f"--gpu-architecture={architecture}", f"-DTRTX_TENSORRT_MAJOR={tensorrt_major}"),
             *([f"-I{Path(root, 'include').resolve()}"] if root else []),
             *("plugin.cu", "-ldl", "-o", "plugin.so"),

@@ -79,6 +79,7 @@ class Definition:
     fields: tuple[Field, ...]
     outputs: int = 1  # at most
     kernels: tuple[str, ...] = ("trtx_kernel",)  # none, if every layer brings its own cubins
+    nvcc_options: tuple[str, ...] = ()  # beside those of every library
 
     @staticmethod
     def versioned(name: str, kernel: str, inputs: int, fields: Sequence[Field]) -> Definition:

@@ -13,7 +13,8 @@ from trtx import tasks
 from trtx.formats.manifest import Postprocess
 from trtx.nvidia.cuda import Graph, Memory, Stream
 from trtx.nvidia.engines.plan import Context, Plan
-from trtx.runtime.gpu.kernels import Letterbox
+from trtx.runtime.gpu.kernels import Feeding, InputKernel, Letterbox
+from trtx.tasks import end2end
 from trtx.tasks.base import DeviceOutput
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.postprocess import extra_outputs, interpret, with_extra_outputs
@@ -29,19 +30,25 @@ class Pipeline:
     def __init__(
         self, plan: Plan, shape: tuple[int, ...], scratch: Memory, stream: Stream, gpu_nms: bool
     ) -> None:
-        manifest, (image,), driver = plan.manifest, plan.manifest.inputs, plan.driver
+        manifest, image, driver = plan.manifest, plan.manifest.inputs[0], plan.driver
         self._manifest, self._driver, self._stream = manifest, driver, stream
+        shapes = (
+            end2end.input_shapes(manifest, shape[0], shape[2:]) if manifest.end2end else {image.name: shape}
+        )
         with _SETTING_UP:
-            self.context = Context(plan, {image.name: shape}, scratch, stream)
-        self.letterbox = Letterbox(
-            driver, image, shape, self.context.buffers[image.name].pointer, manifest.preprocess
+            self.context = Context(plan, shapes, scratch, stream)
+        inputs = {name: self.context.buffers[name] for name in shapes}
+        self.letterbox: InputKernel = (
+            Feeding(driver, shape, inputs, manifest.classes or 0)
+            if manifest.end2end
+            else Letterbox(driver, image, shape, inputs[image.name].pointer, manifest.preprocess)
         )
         task = tasks.named(manifest.task)
         outputs = [
             DeviceOutput(self.context.shapes[x.name], self.context.buffers[x.name].pointer)
             for x in manifest.outputs[: task.outputs]
         ]
-        on_gpu = gpu_nms and not manifest.tensorrtx
+        on_gpu = gpu_nms and not (manifest.tensorrtx or manifest.end2end)
         self._stage = task.gpu_stage(driver, manifest, outputs, shape[2:]) if on_gpu else None
         self._outputs: dict[str, np.ndarray] = {}  # those that are downloaded
         for tensor in extra_outputs(manifest) if self._stage else manifest.outputs:

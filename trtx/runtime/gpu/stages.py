@@ -39,7 +39,9 @@ def timers(backend: GpuBackend, frames: list[np.ndarray]) -> dict[str, Callable[
         pipeline.run(staging.frames, [])
         stages: dict[str, Callable[[Stream], None]] = {
             "upload": lambda _: staging.upload(batch),
-            "letterbox": driver.capture(partial(pipeline.letterbox.enqueue, staging.frames), lane.stream),
+            "feed" if backend.plan.manifest.end2end else "letterbox": driver.capture(
+                partial(pipeline.letterbox.enqueue, staging.frames), lane.stream
+            ),
             "engine": driver.capture(pipeline.context.enqueue, lane.stream),
             "postprocess": driver.capture(partial(pipeline.finish, staging.frames), lane.stream),
         }

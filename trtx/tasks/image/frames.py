@@ -36,7 +36,7 @@ class Moment:
 
 def frame_channels(manifest: Manifest) -> int:
     """Returns how many channels this engine's frames have. A grey model takes colour, and converts it."""
-    shape = manifest.profiles[0][manifest.inputs[0].name].max
+    shape = manifest.image.max if manifest.end2end else manifest.profiles[0][manifest.inputs[0].name].max
     return shape[1] if dims.is_image(shape) and has_bands(shape[1]) else 3
 
 

@@ -9,7 +9,7 @@ from trtx.formats.manifest import Preprocess
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.yuv import YuvFrame
 
-_FILTERS = {"pil-bilinear": Image.Resampling.BILINEAR, "pil-bicubic": Image.Resampling.BICUBIC}
+PILLOW_FILTERS = {"pil-bilinear": Image.Resampling.BILINEAR, "pil-bicubic": Image.Resampling.BICUBIC}
 
 
 def to_tensor(
@@ -53,7 +53,7 @@ def _resized(frame: np.ndarray, placement: Placement, preprocess: Preprocess) ->
     if frame.ndim == 3 and frame.shape[2] != 3:  # Pillow would take a band for alpha
         return np.dstack([_resized(band, placement, preprocess) for band in np.moveaxis(frame, 2, 0)])
     rows, columns = placement.size
-    kind, picture = _FILTERS[preprocess.interpolation], Image.fromarray(np.ascontiguousarray(frame))
+    kind, picture = PILLOW_FILTERS[preprocess.interpolation], Image.fromarray(np.ascontiguousarray(frame))
     right, bottom = min(left + width, picture.width), min(top + height, picture.height)
     # Across, then down. Each pass clips to bytes, and given both at once Pillow may swap them.
     picture = picture.resize((columns, picture.height), kind, (left, 0, right, picture.height))

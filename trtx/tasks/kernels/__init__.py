@@ -7,8 +7,8 @@ BLOCK = 256  # threads
 
 
 @cache
-def source(name: str) -> str:
-    """Returns the text of a file in this folder, after the `Frame` struct that every kernel reads."""
+def source(*names: str) -> str:
+    """Returns the text of files in this folder, after the `Frame` struct that every kernel reads."""
     return "\n".join(
-        Path(__file__).with_name(part).read_text(encoding="utf-8") for part in ("frame.cu", name)
+        Path(__file__).with_name(part).read_text(encoding="utf-8") for part in ("frame.cu", *names)
     )

@@ -2,6 +2,11 @@
 // pixels, so that sizes, thresholds and filters change without capturing the CUDA graph again.
 // runtime/gpu/staging.py writes it; trtx.tasks.image.placement.Placement explains the geometry.
 
+// The plugin of `layout: end2end` defines this otherwise, and calls these kernels from its own.
+#ifndef KERNEL
+#define KERNEL extern "C" __global__ void
+#endif
+
 // The colour of a YUV frame. trtx.tasks.image.yuv.coefficients gives the weights, in 1,024ths.
 struct Chroma {
     const unsigned char *u, *v;  // null unless the frame is YUV

@@ -166,6 +166,16 @@ struct Target {
             static_cast<float*>(call.tensor)[element] = value;
         }
     }
+
+    __device__ void store_colour(const int* colour, const float* mean, const float* deviation) const {
+        const int grey = (colour[0] * 3735 + colour[1] * 19235 + colour[2] * 9798 + 16384) >> 15;  // as OpenCV
+#pragma unroll
+        for (int channel = 0; channel < 3; ++channel) {
+            if (channel == call.channels) return;
+            const int byte = call.channels == 1 ? grey : call.rgb ? colour[2 - channel] : colour[channel];
+            store(channel, byte, mean[channel], deviation[channel]);
+        }
+    }
 };
 
 template <int CHANNELS>
@@ -175,7 +185,7 @@ struct Arguments {
 };
 
 // For a model of three channels, or of one.
-extern "C" __global__ void letterbox(const Arguments<3> arguments) {
+KERNEL letterbox(const Arguments<3> arguments) {
     const Letterbox& call = arguments.call;
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= call.height * call.width) return;
@@ -183,17 +193,11 @@ extern "C" __global__ void letterbox(const Arguments<3> arguments) {
     int colour[3];
     if (target.frame.chroma.u) target.sample(Yuv{target.frame}, false, colour);
     else target.sample(Interleaved{target.frame, 0, 2}, false, colour);
-    const int grey = (colour[0] * 3735 + colour[1] * 19235 + colour[2] * 9798 + 16384) >> 15;  // as OpenCV
-#pragma unroll
-    for (int channel = 0; channel < 3; ++channel) {
-        if (channel == call.channels) return;
-        const int byte = call.channels == 1 ? grey : call.rgb ? colour[2 - channel] : colour[channel];
-        target.store(channel, byte, arguments.mean[channel], arguments.deviation[channel]);
-    }
+    target.store_colour(colour, arguments.mean, arguments.deviation);
 }
 
 // For a model of any other number of channels, which keep their order. The most is trtx.graph.dims.MAX_CHANNELS.
-extern "C" __global__ void letterbox_bands(const Arguments<128> arguments) {
+KERNEL letterbox_bands(const Arguments<128> arguments) {
     const Letterbox& call = arguments.call;
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= call.height * call.width) return;

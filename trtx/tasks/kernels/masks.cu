@@ -11,6 +11,17 @@ struct Masking {
     float scale_y, scale_x;  // prototype cells to a network pixel
 };
 
+// The whole pixels inside a box.
+struct Region {
+    int left, top, right, bottom, pitch;  // the last is the number of words in a row
+
+    __device__ Region(const float* box)
+        : left(int(ceilf(box[0]))), top(int(ceilf(box[1]))), right(int(ceilf(box[2]))), bottom(int(ceilf(box[3]))),
+          pitch((max(right - left, 0) + 31) / 32) {}
+
+    __device__ long long words() const { return (long long)pitch * max(bottom - top, 0); }
+};
+
 struct Blend {
     int first, second;
     float fraction;
@@ -23,7 +34,7 @@ struct Blend {
     }
 };
 
-extern "C" __global__ void masks(const Masking call) {
+KERNEL masks(const Masking call) {
     const Frame& frame = call.frames[blockIdx.y];
     const float* kept = call.kept + blockIdx.y * (1 + (long long)call.max_objects * call.width);
     const long long plane = call.rows * call.columns;
@@ -33,13 +44,12 @@ extern "C" __global__ void masks(const Masking call) {
     long long word = (blockIdx.x * blockDim.x + threadIdx.x) / 32, start = 0;
     for (int object = 0; object < int(kept[0]); ++object) {
         const float* row = kept + 1 + (long long)object * call.width;
-        const int left = int(ceilf(row[0])), top = int(ceilf(row[1])), right = int(ceilf(row[2]));
-        const int pitch = (max(right - left, 0) + 31) / 32;
-        const long long end = start + (long long)pitch * max(int(ceilf(row[3])) - top, 0);
+        const Region region(row);
+        const long long end = start + region.words();
         for (; word < min(end, call.capacity); word += warps) {
-            const int x = left + int(word - start) % pitch * 32 + lane;
+            const int x = region.left + int(word - start) % region.pitch * 32 + lane;
             const Blend across(x, frame.gain_x, frame.offset_x, call.scale_x, call.columns);
-            const Blend down(top + int(word - start) / pitch, frame.gain_y, frame.offset_y, call.scale_y, call.rows);
+            const Blend down(region.top + int(word - start) / region.pitch, frame.gain_y, frame.offset_y, call.scale_y, call.rows);
             float logit = 0.f;
             for (int channel = 0; channel < call.width - 6; ++channel) {
                 const auto line = [&](int y) {
@@ -48,7 +58,7 @@ extern "C" __global__ void masks(const Masking call) {
                 };
                 logit += row[6 + channel] * (line(down.first) * (1.f - down.fraction) + line(down.second) * down.fraction);
             }
-            const unsigned bits = __ballot_sync(~0u, x < right && logit > 0.f);
+            const unsigned bits = __ballot_sync(~0u, x < region.right && logit > 0.f);
             if (lane == 0) call.words[blockIdx.y * call.capacity + word] = bits;
         }
         start = end;

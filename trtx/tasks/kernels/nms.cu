@@ -21,7 +21,7 @@ __device__ bool is_wanted(float kind, const Frame& frame) {
 __device__ bool are_rivals(const float* a, const float* b, const Frame& frame) { return frame.agnostic || a[5] == b[5]; }
 
 // The filter acts here, so that a class that is left out suppresses nothing and takes none of `max_objects`.
-extern "C" __global__ void gather(const Suppression call) {
+KERNEL gather(const Suppression call) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= call.count) return;
     const long long first = (long long)blockIdx.y * call.count;
@@ -63,7 +63,7 @@ struct Gaussian {
 };
 
 // Rotated boxes follow upstream's rule for them: any better box suppresses one, whether it is kept or not.
-extern "C" __global__ void suppress_rotated(const Suppression call) {
+KERNEL suppress_rotated(const Suppression call) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x, passed = call.passed[blockIdx.y];
     if (index >= passed) return;
     Key* keys = call.keys + (long long)blockIdx.y * call.count;
@@ -92,7 +92,7 @@ __device__ Key warp_best(Key key) {
 }
 
 // One block a frame.
-extern "C" __global__ void suppress(const Suppression call) {
+KERNEL suppress(const Suppression call) {
     __shared__ Key warps[2][32];  // rounds alternate, so that one barrier a round is enough
     const Frame frame = call.frames[blockIdx.y];
     const float* candidates = call.candidates + (long long)blockIdx.y * call.count * call.width;

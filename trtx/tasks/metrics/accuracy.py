@@ -36,7 +36,7 @@ class Accuracy:
 
 def _classes(manifest: Manifest, names: list[str], place: Path) -> dict[str, int]:
     """Each name's class. Names are labels, or else class numbers, or else in the classes' order."""
-    count = math.prod(manifest.outputs[0].shape[1:])
+    count = manifest.classes or math.prod(manifest.outputs[0].shape[1:])
     labels = [plain(label) for label in manifest.labels or ()]
     if not {plain(name) for name in names} <= set(labels) and all(re.fullmatch(r"\d{1,9}", n) for n in names):
         if (highest := max(map(int, names))) >= count:
