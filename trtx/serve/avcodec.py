@@ -1,5 +1,6 @@
 """Decodes a video's packets on the CPU, and describes FFmpeg's frames without converting them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,11 @@ _PLANAR = {f"yuv{kind}{sampling}p" for kind in ("", "j", "a") for sampling in (4
 MATRIX_NUMBERS = {"bt709": 1, "bt601": 5, "bt2020": 9}  # H.273's, in which 6 is as 5, and 2 is unstated
 _MATRICES = {number: name for name, number in MATRIX_NUMBERS.items()} | {6: "bt601", 2: "bt601"}
 FULL_RANGE = 2
-_MAX_THREADS = 16  # FFmpeg's own advice
+# A thread that has finished its frame waits until every earlier one has, and a key frame takes as long as
+# five others. So it takes several threads to keep a core busy, and each holds a frame.
+_THREADS_PER_CORE, _MAX_THREADS, _HELD_PIXELS = 3, 48, 100_000_000
+_PEEKED = 8  # packets, from a key frame on, among which is the first to be shown
+_USUAL_THREADS = 16  # the most that FFmpeg takes by itself
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,15 @@ _SYNTAX = {"h264": _Syntax(b"\x09\xf0", 4), "hevc": _Syntax(b"\x46\x01\x50", 21)
 class CpuDecoder:
     """FFmpeg's decoder for one stream. `damaged` says whether it has met data that it could not decode."""
 
-    def __init__(self, stream: Any, threads: int, live: bool, max_pixels: int) -> None:
+    def __init__(self, stream: Any, cores: float, live: bool, max_pixels: int) -> None:
         self.damaged = False
         self._context = context = stream.codec_context
         context.options = {"max_pixels": str(max_pixels)}  # the size may change
-        context.thread_count = self._threads = min(threads, _MAX_THREADS)
         # A thread a frame is several times as fast, but holds frames back, and needs `_wait_for_threads`.
         self._syntax = None if live else _SYNTAX.get(context.name)
         context.thread_type = "FRAME" if self._syntax else "SLICE"
+        self._threads = threads(cores, context.width * context.height, by_frame=bool(self._syntax))
+        context.thread_count = self._threads
 
     def decode(self, packets: Iterable[Any]) -> Iterator[Any]:
         """Yields the frames of all the stream's remaining packets."""
@@ -48,9 +54,17 @@ class CpuDecoder:
 
     def peek(self, packets: Iterable[Any]) -> Any:
         """Takes packets until one gives a frame, and returns that or None. The decoder then starts afresh."""
-        first = next((frame for packet in packets for frame in self._send(packet)), None)
+        frames: list[Any] = []
+        shown, has_key = 0, False
+        for packet in packets:
+            has_key |= packet.is_keyframe
+            shown += has_key and not packet.is_discard
+            # Frame threads give nothing until every one of them has a packet, unless they are flushed.
+            frames = self._send(packet) or (self._send(None) if shown == _PEEKED else [])
+            if frames or shown == _PEEKED:
+                break
         self._context.flush_buffers()
-        return first
+        return next(iter(frames), None)
 
     def _send(self, packet: Any) -> list[Any]:
         try:
@@ -73,6 +87,14 @@ class CpuDecoder:
         self._context.skip_frame = "ALL"  # or a packet with no picture is an error
         for _ in range(self._threads):
             yield from self._send(av.Packet(prefix + syntax.delimiter))
+
+
+def threads(cores: float, pixels: int, *, by_frame: bool = True) -> int:
+    """Returns how many threads should decode frames of this size on so many cores."""
+    if not by_frame:
+        return min(int(cores) + 1, _USUAL_THREADS)
+    most = max(_USUAL_THREADS, min(_MAX_THREADS, _HELD_PIXELS // max(pixels, 1)))
+    return min(math.ceil(_THREADS_PER_CORE * cores), most)
 
 
 def length_size(context: Any) -> int:

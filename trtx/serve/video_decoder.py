@@ -14,7 +14,7 @@ from trtx.tasks.image.frames import Frame
 log = logging.getLogger(__name__)
 
 _SHORT = 100  # frames that the CPU decodes in less time than NVDEC takes to start
-_BURST = 8  # packets of a recording that NVDEC is given before their frames are waited for
+_BURST = 16  # packets of a recording that NVDEC is given before their frames are waited for
 _MAX_HELD = 1000  # packets that may come before the first frame, for NVDEC to be tried
 
 
@@ -34,8 +34,8 @@ class VideoDecoder:
     def frames(self, packets: Iterator[Any]) -> Generator[tuple[int | None, Frame], None, None]:
         """Yields each frame with its timestamp, if it has one."""
         places = self._places_on_gpu()
-        threads = cores() // max(1, self._decoding.at_once - (places or 0)) + 1
-        cpu = avcodec.CpuDecoder(self._stream, threads, self._live, self._max_pixels)
+        share = cores() / max(1, self._decoding.at_once - (places or 0))
+        cpu = avcodec.CpuDecoder(self._stream, share, self._live, self._max_pixels)
         if places != 0:
             packets = yield from self._on_gpu(packets, cpu, places)
         for frame in cpu.decode(packets):

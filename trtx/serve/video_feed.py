@@ -16,7 +16,7 @@ from trtx.serve.feeds import Feeder
 from trtx.serve.multiplexing import Chunk, Feed
 from trtx.serve.outcomes import Outcome, failed
 from trtx.serve.sources import Stream
-from trtx.tasks.image.frames import Moment
+from trtx.tasks.image.frames import Frame, Moment, is_on_device
 
 if TYPE_CHECKING:
     from trtx.serve.video import Video
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 RETRY = 60.0  # seconds, by default
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # seconds between attempts, which double
 _CHUNK_FRAMES, _CHUNK_PIXELS = 8, 8 * 1920 * 1080
+_DEVICE_CHUNKS = 4  # frames on the GPU need no copy and come fast, so they travel this many chunks at a time
 
 
 class Patience:
@@ -104,7 +105,7 @@ class VideoFeed(Feed):
         video = Video(self.source, self._decoding)
         self.length = video.length or None
         # A live frame is read only once the one before it is dealt with: any that waited would be stale.
-        self.window = 1 if video.live else self._feeder.window(_CHUNK_FRAMES)
+        self.window = 1
         try:
             with closing(video.frames()) as frames:
                 yield from self._live(video, frames) if video.live else self._recorded(video, frames)
@@ -119,7 +120,7 @@ class VideoFeed(Feed):
         try:
             for item in frames:
                 held.append(item)
-                count = count or min(_CHUNK_FRAMES, _CHUNK_PIXELS // (item[1].shape[0] * item[1].shape[1]))
+                count = count or self._size_chunks(item[1])
                 if len(held) >= count:
                     yield self._start(video, held)
         except TrtxError:
@@ -128,6 +129,12 @@ class VideoFeed(Feed):
             raise
         if held:
             yield self._start(video, held)
+
+    def _size_chunks(self, frame: Frame) -> int:
+        """Returns how many such frames make a chunk, and sets the window to suit."""
+        scale = _DEVICE_CHUNKS if is_on_device(frame) else 1
+        self.window = self._feeder.window(scale * _CHUNK_FRAMES)
+        return min(scale * _CHUNK_FRAMES, scale * _CHUNK_PIXELS // (frame.shape[0] * frame.shape[1]))
 
     def _live(self, video: Video, frames: Any) -> Generator[Chunk, None, None]:
         """Frames and seconds count on through a gap, as they do for frames that are dropped."""
