@@ -13,7 +13,7 @@ import simplejpeg
 
 from benchmarks import inputs
 from trtx.nvidia.cuda import Driver, machine
-from trtx.serve import nvdec, nvjpeg
+from trtx.serve import avcodec, nvdec, nvjpeg
 
 CORES = len(os.sched_getaffinity(0))
 SECONDS = 1.0  # that each is timed for
@@ -55,27 +55,27 @@ def nvimagecodec(pictures: Sequence[Path], driver: Driver) -> int:
     return rate(work)
 
 
-def libjpeg(pictures: Sequence[Path], check_only: bool = False) -> int:
-    """Decodes JPEG files from memory on every core, or only follows their Huffman codes to find damage."""
+def libjpeg(pictures: Sequence[Path]) -> int:
+    """Decodes JPEG files from memory on every core."""
     files = [path.read_bytes() for path in pictures]
-    options = {"colorspace": "GRAY", "min_height": 1, "min_width": 1} if check_only else {}
 
     def work() -> Iterator[int]:
         for data in itertools.cycle(files):
-            simplejpeg.decode_jpeg(data, **options)
+            simplejpeg.decode_jpeg(data)
             yield 1
 
     return rate(work, CORES)
 
 
 def ffmpeg(video: Path, streams: int = 1) -> int:
-    """Decodes a video on the CPU's threads, with no colour conversion."""
+    """Decodes a video on as many threads as trtx would take, with no colour conversion."""
 
     def work() -> Iterator[int]:
         while True:
             with av.open(video) as file:
                 stream = file.streams.video[0]
-                stream.thread_type, stream.thread_count = "AUTO", max(1, CORES // streams)
+                stream.thread_type = "FRAME"
+                stream.thread_count = avcodec.threads(CORES / streams, stream.width * stream.height)
                 yield from (1 for _ in file.decode(stream))
 
     return rate(work, streams)

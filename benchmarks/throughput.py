@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import trtx
-from benchmarks import harness, inputs, limits
+from benchmarks import harness, inputs, limits, runs
 from trtx.analysis.bench import measure
 from trtx.formats.manifest import Postprocess, read_engine
 from trtx.nvidia import cuda
@@ -34,7 +32,6 @@ Figures = dict[str, Any]
 THREADS = STREAMS = 8
 SAMPLED = 31  # one result in this many is kept, and checked once the clock has stopped
 _ROUNDING = 0.05  # the most that it moves a score
-_USAGE = re.compile(r"and ([\d,]+) blanks, busy for ([\d.]+) of ([\d.]+) s; batches: (.*)")
 
 
 @dataclass
@@ -64,7 +61,6 @@ class Bench:
         found = {"libjpeg": limits.libjpeg(self.pictures)}
         if self.driver:
             found["nvimagecodec"] = limits.nvimagecodec(self.pictures, self.driver)
-            figures["damage_check_per_second"] = limits.libjpeg(self.pictures, check_only=True)
         return _against(found, figures["with_start_up"]) | figures
 
     def videos(self, streams: int, frames: int) -> Figures:
@@ -77,36 +73,13 @@ class Bench:
         return _against(found, figures["after_start_up"]) | figures
 
     def save(self) -> Figures:
-        video = inputs.video(self.pictures, self.folder, frames := self.scaled(720))
+        video = inputs.video(self.pictures, self.folder, frames := self.scaled(1800))
         with tempfile.TemporaryDirectory(dir=self.folder) as saved:
             figures = self.run([video, "--save", saved], frames)
         return _against({"x264": limits.x264(video)}, figures["after_start_up"]) | figures
 
     def run(self, words: Sequence[object], frames: int) -> Figures:
-        """Times `trtx run --json` until it exits: from its launch, and from its first line of output."""
-        command = [sys.executable, "-m", "trtx", "run", self.engine, *words, "--json", "-v"]
-        with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryFile() as output:
-            started, early = time.perf_counter(), 0
-            with subprocess.Popen(
-                [*map(str, command), "--decoder", self.decoder], stdout=output, stderr=log
-            ) as process:
-                while process.poll() is None and not (early := output.tell()):
-                    time.sleep(0.002)
-                first = time.perf_counter()
-            ended = time.perf_counter()
-            log.seek(0)
-            output.seek(0)
-            logged, printed = log.read(), output.read()
-        if process.returncode or printed.count(b"\n") != frames:
-            raise RuntimeError(f"{len(printed.splitlines())} lines for {frames} frames: {logged[-2000:]}")
-        return {
-            "frames": frames,
-            "with_start_up": round(frames / (ended - started)),
-            "after_start_up": round((frames - printed.count(b"\n", 0, early)) / (ended - first)),
-            "start_up_seconds": round(first - started, 2),
-            "objects_per_frame": round(printed.count(b'"score"') / frames, 1),
-            **_logged_usage(logged),
-        }
+        return runs.run([self.engine, *words, "--decoder", self.decoder], frames)
 
     def queue(self, width: int, height: int, count: int) -> Figures:
         """Commits arrays from several threads, and watches the memory meanwhile."""
@@ -147,8 +120,8 @@ class Bench:
 
 JOBS: dict[str, Callable[[Bench], Figures]] = {
     "jpegs": Bench.jpegs,
-    "video": lambda bench: bench.videos(1, 2700),
-    "together": lambda bench: bench.videos(STREAMS, 1350),
+    "video": lambda bench: bench.videos(1, 5400),
+    "together": lambda bench: bench.videos(STREAMS, 2700),
     "save": Bench.save,
     "queue-480p": lambda bench: bench.queue(640, 480, 24_000),
     "queue-1080p": lambda bench: bench.queue(1920, 1080, 16_000),
@@ -158,17 +131,6 @@ JOBS: dict[str, Callable[[Bench], Figures]] = {
 def _against(found: dict[str, int], rate: int, bound: Callable[..., int] = max) -> Figures:
     """Compares a rate with the best of some alternatives, or with `min`, with the slowest of some stages."""
     return {"per_second": rate, "share_of_limit": round(rate / bound(found.values()), 2), "limits": found}
-
-
-def _logged_usage(log: str) -> Figures:
-    """Reads what the queue logged as it closed."""
-    blanks, busy, seconds, sizes = _USAGE.findall(log)[-1]
-    batches = re.findall(r"(\d+) of (\d+)", sizes.replace(",", ""))
-    return {
-        "batches_by_size": {size: int(count) for count, size in reversed(batches)},
-        "blanks": int(blanks.replace(",", "")),
-        "busy_share": round(float(busy) / (float(seconds) or 1), 3),
-    }
 
 
 def _produce(queue: Queue, frames: list[np.ndarray], count: int) -> list[tuple[int, Result]]:
