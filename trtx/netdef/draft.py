@@ -1,5 +1,6 @@
 """A graph under construction, and the rules by which its nodes get their names."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -49,6 +50,24 @@ class Site:
     origin: Origin
     block: str
     claimed: bool = False  # whether a capitalised call or a container has taken the path
+    parent: str = ""  # the path of the block that the line is in
+    turn: int | None = None  # of the loop whose block is about to run here
+    again: bool = False  # whether a loop has run this line before, which adds `@turn` to the path
+
+    @property
+    def key(self) -> str:
+        """The prefix of this path's weights."""
+        return re.sub(r"@\d+(?=\.|$)", "", self.path) if self.again else self.path
+
+    def line(self, key: str) -> "Site":
+        """Returns the site of a line of the block that runs here."""
+        again = bool(self.turn) and "{i}" not in key
+        if self.turn is not None:
+            key = f"{key}@{self.turn}" if again else key.replace("{i}", str(self.turn))
+        elif "{i}" in key:
+            raise TrtxError(f"{key} is not in a loop's block", "only loop(...) gives {i} a number")
+        path = f"{self.path}.{key}" if self.path else key
+        return replace(self, path=path, claimed=False, parent=self.path, turn=None, again=self.again or again)
 
     def claim(self) -> None:
         if self.claimed:
@@ -59,14 +78,14 @@ class Site:
         self.claimed = True
 
     def weight(self, suffix: str, *shape: int) -> Parameter:
-        return Parameter(f"{self.path}.{suffix}", shape)
+        return Parameter(f"{self.key}.{suffix}", shape)
 
     def leaf(self, op: Op, *inputs: Node) -> Node:
         """The node that stands for the module at this path, and owns its weights."""
         node = self._node(self.path, op, inputs)
         for parameter in op.parameters:
             owner = self.draft.owners.setdefault(parameter.name, node)
-            if owner is not node:
+            if owner is not node and not self.again:
                 raise TrtxError(f"{parameter.name} already belongs to {owner.origin[0]}", "rename one layer")
         return node
 
@@ -103,7 +122,7 @@ class Site:
 
     def name_result(self, node: Node) -> None:
         """Give the path to a block's result, unless a call inside, which owns the weights, has it."""
-        if self.path not in self.draft.nodes:
+        if self.turn is None and self.path not in self.draft.nodes:
             self.draft.layers.setdefault(self.path, Layer(node.name, self.origin))
 
     def _step_name(self, what: str) -> str:

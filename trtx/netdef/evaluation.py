@@ -9,7 +9,7 @@ from typing import Any
 from trtx.errors import TrtxError, suggest
 from trtx.graph import Node, ops
 from trtx.graph.types import ANY
-from trtx.netdef import arithmetic, functions, indexing, leaves, requirements  # noqa: F401  (they fill the table)
+from trtx.netdef import arithmetic, functions, indexing, leaves, queries, requirements  # noqa: F401  (they fill the table)
 from trtx.netdef.arguments import AMOUNT, FUNCTIONS, TENSOR, TENSORS, Function, describe, match, usage
 from trtx.netdef.draft import Draft, Site, located
 from trtx.netdef.parsing import Netdef
@@ -29,7 +29,7 @@ _WORDS: dict[str, object] = {
     **{word: word for word in ("nearest", "bilinear", "bicubic", "zeros", "border", "reflection")},
     **{word: word for word in ("anchor", "grid", "dfl", "distances", *ANY)},
 }
-_CONTAINERS = ("seq", "repeat", "chain", "each")
+_CONTAINERS = ("seq", "repeat", "chain", "each", "loop")
 _ELEMENTWISE: dict[type, ops.ElementwiseKind] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow",
 }  # fmt: skip
@@ -44,7 +44,8 @@ class Scope:
     variables: ChainMap[str, Any]  # `_` among them, once there is a tensor
 
     def at(self, path: str, **variables: Any) -> "Scope":
-        return Scope(replace(self.site, path=path, claimed=False), self.variables.new_child(variables))
+        site = replace(self.site, path=path, claimed=False, parent=self.site.path, turn=None)
+        return Scope(site, self.variables.new_child(variables))
 
 
 class Interpreter:
@@ -158,7 +159,7 @@ class Interpreter:
         if not isinstance(variable, Function | Definition):
             callee = self.netdef.definitions.get(name) or FUNCTIONS.get(name)
         if callee is None and name in _CONTAINERS:
-            return self._contain(name, tree, scope)
+            return self._loop(tree, scope) if name == "loop" else self._contain(name, tree, scope)
         if callee is None and name not in arithmetic.NUMERIC:
             if name in scope.variables:
                 raise TrtxError(f"{name} is {describe(variable)}", "it must be a function, such as relu")
@@ -208,12 +209,27 @@ class Interpreter:
             )
         else:
             for line in callee.body:
-                value = self.run_line(
-                    line, replace(site, path=f"{site.path}.{line.key}", claimed=False), variables
-                )
+                value = self.run_line(line, site.line(line.key), variables)
         if is_module and isinstance(value, Node):
             site.name_result(value)
         return value
+
+    def _count(self, name: str, tree: ast.expr, scope: Scope) -> int:
+        count: int = AMOUNT.check(self.evaluate(tree, scope), f"{name}'s count")
+        if count > MAX_REPEATS:
+            raise TrtxError(f"{count:,} repeats pass the limit of {MAX_REPEATS:,}", "check the count")
+        return count
+
+    def _loop(self, tree: ast.Call, scope: Scope) -> Any:
+        """Runs a block's lines as a `for` in a module's forward does: at the enclosing block's path."""
+        if tree.keywords or len(tree.args) != 3:
+            raise TrtxError("loop has the wrong arguments", "write loop(n, first state, Block(state))")
+        count, state = self._count("loop", tree.args[0], scope), self.evaluate(tree.args[1], scope)
+        for turn in range(count):
+            site = replace(scope.site, path=scope.site.parent, claimed=False, turn=turn)
+            variables = scope.variables.new_child({"state": state, "i": turn, **_latest(state)})
+            state = self.evaluate(tree.args[2], Scope(site, variables))
+        return state
 
     def _contain(self, name: str, tree: ast.Call, scope: Scope) -> Any:
         """Containers evaluate their children themselves, each at a path numbered as PyTorch would."""
@@ -233,10 +249,7 @@ class Interpreter:
             sources = TENSORS.check(self.evaluate(tree.args[0], scope), "each's first argument")
             children = [tree.args[1]] * len(sources)
         elif name != "seq":
-            count = AMOUNT.check(self.evaluate(tree.args[0], scope), f"{name}'s count")
-            if count > MAX_REPEATS:
-                raise TrtxError(f"{count:,} repeats pass the limit of {MAX_REPEATS:,}", "check the count")
-            children = [tree.args[1]] * count
+            children = [tree.args[1]] * self._count(name, tree.args[0], scope)
         results: list[Node] = []
         for index, child in enumerate(children):
             variables = _latest(sources[index] if sources else results) | (

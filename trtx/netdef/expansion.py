@@ -134,7 +134,7 @@ def _expand(interpreter: Interpreter, request: Request) -> Graph:
         path = f"{netdef.prefix}.{line.key}" if netdef.prefix else line.key
         try:
             interpreter.draft.check_free(path)
-            site = Site(interpreter.draft, path, (), path)
+            site = Site(interpreter.draft, path, (), path, parent=netdef.prefix)
             interpreter.run_line(line, site, variables)
             _name_layer(line, replace(site, origin=(line.value.place,)), variables)
         except TrtxError as error:

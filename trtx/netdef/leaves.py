@@ -27,7 +27,7 @@ def _owner(site: Site, parent: bool) -> Callable[..., Parameter]:
     """With `parent`, the weights bear the enclosing block's path, as those of a subclass of the layer do."""
     if not parent:
         return site.weight
-    block, dot, _ = site.path.rpartition(".")
+    block, dot, _ = site.key.rpartition(".")
     return lambda suffix, *shape: Parameter(f"{block}{dot}{suffix}", shape)
 
 
@@ -76,4 +76,4 @@ def layer_norm(site: Site, x: Node, *, eps: Epsilon = 1e-5, parent: bool = False
 
 @function("Param")
 def param(site: Site, *, shape: Counts) -> Node:
-    return site.leaf(ops.Constant(Parameter(site.path, shape)))
+    return site.leaf(ops.Constant(Parameter(site.key, shape)))

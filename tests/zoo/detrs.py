@@ -1,0 +1,72 @@
+"""Tiny detection transformers of transformers' own classes, with random weights."""
+
+import torch
+
+SIZE = (96, 128)
+_SHARED = {
+    "num_labels": 5, "encoder_ffn_dim": 24, "decoder_ffn_dim": 40, "d_model": 32, "num_queries": 12,
+    "encoder_attention_heads": 2, "decoder_attention_heads": 4, "decoder_layers": 2,
+}  # fmt: skip
+
+
+def _rtdetr(transformers, prefix, layer_type, **more):
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8 if layer_type == "basic" else 16, 24, 32, 48], depths=[1, 2, 1, 1],
+        layer_type=layer_type, out_indices=[2, 3, 4],
+    )  # fmt: skip
+    settings = {"encoder_in_channels": [24, 32, 48], "encoder_hidden_dim": 16, "decoder_in_channels": [16] * 3}
+    config = getattr(transformers, f"{prefix}Config")(backbone_config=backbone, **settings, **_SHARED | more)
+    return getattr(transformers, f"{prefix}ForObjectDetection")(config)
+
+
+def _dfine(transformers, points, encoder_width, affine):
+    widths, levels = [16, 24, 32, 48], len(points)
+    backbone = transformers.HGNetV2Config(
+        stem_channels=[3, 8, 8], stage_in_channels=[8, *widths[:3]], stage_mid_channels=[8, 8, 8, 16],
+        stage_out_channels=widths, hidden_sizes=widths, stage_num_blocks=[1, 1, 2, 1],
+        stage_numb_of_layers=[2, 1, 2, 1], use_learnable_affine_block=affine, out_indices=[2, 3, 4][-levels:],
+    )  # fmt: skip
+    config = transformers.DFineConfig(
+        backbone_config=backbone, encoder_in_channels=widths[-levels:], feat_strides=[8, 16, 32][-levels:],
+        encode_proj_layers=[levels - 1], encoder_hidden_dim=encoder_width, num_feature_levels=levels,
+        decoder_in_channels=[encoder_width] * levels, decoder_n_points=points, depth_mult=0.34, reg_scale=8.0,
+        **_SHARED | {"decoder_layers": 3},
+    )  # fmt: skip
+    return transformers.DFineForObjectDetection(config)
+
+
+def _detr(transformers):
+    backbone = transformers.TimmBackboneConfig(backbone="resnet18", out_indices=[1, 2, 3, 4])
+    return transformers.DetrForObjectDetection(
+        transformers.DetrConfig(backbone_config=backbone, encoder_layers=1, **_SHARED)
+    )
+
+
+MAKERS = {
+    "rtdetr": lambda library: _rtdetr(library, "RTDetr", "basic", hidden_expansion=0.5),
+    "rtdetr_v2": lambda library: _rtdetr(library, "RTDetrV2", "bottleneck", decoder_offset_scale=0.25),
+    "dfine": lambda library: _dfine(library, [3, 6, 3], 16, affine=False),
+    "dfine_nano": lambda library: _dfine(library, [6, 6], 32, affine=True),
+    "detr": _detr,
+}
+
+
+def randomised(module, seed=0):
+    """Redraws every weight, since upstream starts many at zero, which would hide the layers behind them."""
+    random = torch.Generator().manual_seed(seed)
+    for name, tensor in module.state_dict().items():
+        if not tensor.is_floating_point() or name.endswith(("points_scale", ".up", ".reg_scale")):
+            continue
+        if tensor.ndim > 1 and tensor[0].numel() > 1:
+            tensor.normal_(0, tensor[0].numel() ** -0.5, generator=random)
+        elif name.endswith(("bias", "running_mean")):
+            tensor.normal_(0, 0.1, generator=random)
+        else:
+            tensor.uniform_(0.8, 1.4, generator=random)
+    return module.eval()
+
+
+def tiny(name):
+    import transformers
+
+    return randomised(MAKERS[name](transformers))
