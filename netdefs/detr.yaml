@@ -7,10 +7,11 @@ params:
   depths: [3, 4, 6, 3]              # the backbone
   block: ResBottleneck
   width: 256
-  heads: 8
   encoder_depth: 6
+  encoder_heads: 8
   encoder_ffn: 2048
   depth: 6                          # the decoder
+  heads: 8
   ffn: 2048
   queries: 100
 variants:
@@ -38,7 +39,8 @@ layers:
   model.input_projection as features: Conv(c=width, bias=true)
   positions: sine_positions(size=[features.h, features.w], c=width, style='detr')
   cells: tokens(features)
-  model.encoder.layers as memory: repeat(encoder_depth, EncoderLayer(_, positions, heads=heads, wide=encoder_ffn))
+  model.encoder.layers as memory: >-
+    repeat(encoder_depth, EncoderLayer(_, positions, heads=encoder_heads, wide=encoder_ffn))
   keys: memory + positions
   model.query_position_embeddings.weight as slots: unsqueeze(Param(shape=[queries, width]), axis=0)
   # The queries start at zero, so all images share the first layer's self-attention.

@@ -42,12 +42,25 @@ def _detr(transformers):
     )
 
 
+def _rfdetr(transformers):
+    backbone = transformers.RfDetrDinov2Config(
+        hidden_size=16, num_hidden_layers=3, num_attention_heads=2, image_size=80, patch_size=8, num_windows=2,
+        out_indices=[1, 3],
+    )  # fmt: skip
+    config = transformers.RfDetrConfig(
+        backbone_config=backbone, c2f_num_blocks=2, group_detr=2, decoder_self_attention_heads=2,
+        decoder_cross_attention_heads=4, decoder_n_points=2, **_SHARED,
+    )  # fmt: skip
+    return transformers.RfDetrForObjectDetection(config)
+
+
 MAKERS = {
     "rtdetr": lambda library: _rtdetr(library, "RTDetr", "basic", hidden_expansion=0.5),
     "rtdetr_v2": lambda library: _rtdetr(library, "RTDetrV2", "bottleneck", decoder_offset_scale=0.25),
     "dfine": lambda library: _dfine(library, [3, 6, 3], 16, affine=False),
     "dfine_nano": lambda library: _dfine(library, [6, 6], 32, affine=True),
     "detr": _detr,
+    "rfdetr": _rfdetr,
 }
 
 

@@ -4,12 +4,13 @@ import math
 from typing import Literal
 
 import numpy as np
+from PIL import Image
 
 from trtx.errors import TrtxError
 from trtx.graph import Node, ops
 from trtx.graph.dims import fixed, show
 from trtx.netdef import functions, indexing, layout
-from trtx.netdef.arguments import Count, Counts, Sides, Tensors, function
+from trtx.netdef.arguments import Count, Counts, Sides, Tensors, Window, function
 from trtx.netdef.draft import Site
 
 MAX_TABLE = 2**24  # values in a table that is worked out at build time
@@ -62,6 +63,21 @@ def sine_positions(
     # DETR alternates sines and cosines, and RT-DETR has all the sines first.
     waves = np.stack([np.sin(angles), np.cos(angles)], axis=3 if style == "detr" else 2)
     return site.literal(waves.reshape(1, -1, c))
+
+
+@function("smooth_resize")
+def smooth_resize(site: Site, x: Node, *, to: Window) -> Node:
+    """Resizes as Pillow's bicubic filter does, and PyTorch's with antialias=True, by two matrix products."""
+    sides = [fixed(side, "the size to resize") for side in _sides(x)]
+    if tuple(sides) == to:
+        return x
+    matrices = []
+    for length, wanted in zip(sides, to, strict=True):
+        _check_size(length, max(length, wanted))
+        identity = Image.fromarray(np.eye(length, dtype=np.float32))
+        resized = identity.resize((length, wanted), Image.Resampling.BICUBIC)
+        matrices.append(site.literal(np.asarray(resized)[None, None]))
+    return functions.matmul(site, functions.matmul(site, matrices[0], x), matrices[1], transpose=True)
 
 
 @function("anchor_boxes")
