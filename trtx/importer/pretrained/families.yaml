@@ -8,3 +8,8 @@ DepthAnythingForDepthEstimation: {task: depth, adapter: adapters.DepthAnything}
 SegformerForSemanticSegmentation: {task: semantic, adapter: adapters.Logits}
 "*ForImageClassification": {task: classify, adapter: adapters.Classifier}
 "*ForImageClassificationWithTeacher": {task: classify, adapter: adapters.Classifier}
+DetrForObjectDetection: {task: detect, adapter: detectors.Detr}
+RTDetrForObjectDetection: {task: detect, adapter: detectors.RtDetr}
+RTDetrV2ForObjectDetection: {task: detect, adapter: detectors.RtDetr}
+DFineForObjectDetection: {task: detect, adapter: detectors.DFine}
+RfDetrForObjectDetection: {task: detect, adapter: detectors.RfDetr}
