@@ -49,5 +49,5 @@ layers:
   model.decoder.layernorm as decoded: LayerNorm()
   class_labels_classifier as logits: Linear(decoded, c=classes + 1)
   bbox_predictor as pred_boxes: sigmoid(MLP(decoded, c=4, n=3))
-  results as boxes: BestClasses(logits, pred_boxes, image=images)
+  results as boxes: BestClasses(logits, pred_boxes)
 outputs: [boxes]

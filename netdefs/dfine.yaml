@@ -155,5 +155,5 @@ layers:
     loop(depth, [chosen, sigmoid(first_logits), none, none], Refine(state, i == 0, maps, moves, first_logits))
   decoder.class_embed as scores: seq(Linear(decoded, c=classes), first=depth - 1)
   decoder.lqe_layers as logits: scores + seq(Quality(corners), first=depth - 1)
-  results as boxes: BestPairs(logits, pred_boxes, image=images)
+  results as boxes: BestPairs(logits, pred_boxes)
 outputs: [boxes]

@@ -115,5 +115,5 @@ layers:
   class_embed as logits: Linear(decoded, c=classes)
   bbox_embed: MLP(decoded, c=4, n=3)
   moved as pred_boxes: Move(references, bbox_embed)
-  results as boxes: BestPairs(logits, pred_boxes, image=images)
+  results as boxes: BestPairs(logits, pred_boxes)
 outputs: [boxes]

@@ -90,5 +90,5 @@ layers:
   turns as decoded, box_logits: loop(depth, [chosen, first_logits], Refine(state[0], state[1], maps))
   decoder.class_embed as logits: seq(Linear(decoded, c=classes), first=depth - 1)
   last_boxes as pred_boxes: sigmoid(box_logits)
-  results as boxes: BestPairs(logits, pred_boxes, image=images)
+  results as boxes: BestPairs(logits, pred_boxes)
 outputs: [boxes]

@@ -27,6 +27,12 @@ define:
     mlp: attended + feed(attended, wide=wide, act=act)
     final_layer_norm: LayerNorm()
 
+  # Gives the indices, as [batch, k, 1], of the cells whose best class scores highest.
+  best_cells(logits, k): unsqueeze(topk(max(logits, axes=2), k=k)[1], axis=2)
+
+  # Upstream goes from a box back to its logits through an epsilon of 1e-5, which bounds them by ln(1e5).
+  bounded(logits): clamp(logits, min=-11.512925, max=11.512925)
+
   # Where a query looks: offsets of [batch, queries, heads, points, 2], in units of its box's size.
   around(boxes, offsets): >-
     reshape(slice(boxes, axis=2, stop=2), to=[boxes.c, 1, 1, 2])
@@ -48,20 +54,20 @@ define:
     out: maps[:i] + [as_map(value_proj, maps[i])] + maps[i + 1:]
 
   # Rows of x1, y1, x2, y2, score and class, in the image's pixels.
-  Rows(boxes, scores, classes, *, image):
+  Rows(boxes, scores, classes):
     halves as centre, size: chunk(boxes, n=2, axis=2)
-    corners: cat(centre - size / 2, centre + size / 2, axis=2) * ([image.w, image.h] * 2)
+    corners: in_pixels(cat(centre - size / 2, centre + size / 2, axis=2))
     out: cat(corners, scores, cast(classes, to=float), axis=2)
 
   # The k best pairs of a query and a class. Each class has a sigmoid, so one box can be given two classes.
-  BestPairs(logits, boxes, *, image, k=logits.c):
+  BestPairs(logits, boxes, *, k=logits.c):
     best as highest, places: topk(reshape(logits, to=[-1]), k=k)
     scores: sigmoid(highest)
     pairs as queries, classes: unravel(places, shape=logits.shape[1:])
     chosen: gather(boxes, unsqueeze(queries, axis=2))
-    out: Rows(chosen, unsqueeze(scores, axis=2), unsqueeze(classes, axis=2), image=image)
+    out: Rows(chosen, unsqueeze(scores, axis=2), unsqueeze(classes, axis=2))
 
   # Each query's best class. The classes share a softmax, whose last entry means no object.
-  BestClasses(logits, boxes, *, image):
+  BestClasses(logits, boxes):
     best as scores, classes: topk(slice(softmax(logits, axis=2), axis=2, stop=-1), k=1, axis=2)
-    out: Rows(boxes, scores, classes, image=image)
+    out: Rows(boxes, scores, classes)

@@ -1,4 +1,4 @@
-# RT-DETR's hybrid encoder and its choice of queries, which D-FINE shares. Maps are listed finest first.
+# RT-DETR's hybrid encoder, which D-FINE shares. Maps are listed finest first.
 netdef: 1
 use: [blocks/detr]
 define:
@@ -47,9 +47,3 @@ define:
     top_down: >-
       loop(len(maps) - 1, maps[:-1] + [coarsest], TopDown(state, len(maps) - 1 - i, fuse=fuse, act=lateral))
     bottom_up: loop(len(maps) - 1, top_down, BottomUp(state, i, fuse=fuse, down=down))
-
-  # Gives the indices, as [batch, k, 1], of the cells whose best class scores highest.
-  best_cells(logits, k): unsqueeze(topk(max(logits, axes=2), k=k)[1], axis=2)
-
-  # Upstream goes from a box back to its logits through an epsilon of 1e-5, which bounds them by ln(1e5).
-  bounded(logits): clamp(logits, min=-11.512925, max=11.512925)

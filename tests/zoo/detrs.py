@@ -14,7 +14,11 @@ def _rtdetr(transformers, prefix, layer_type, **more):
         embedding_size=8, hidden_sizes=[8 if layer_type == "basic" else 16, 24, 32, 48], depths=[1, 2, 1, 1],
         layer_type=layer_type, out_indices=[2, 3, 4],
     )  # fmt: skip
-    settings = {"encoder_in_channels": [24, 32, 48], "encoder_hidden_dim": 16, "decoder_in_channels": [16] * 3}
+    settings = {
+        "encoder_in_channels": [24, 32, 48],
+        "encoder_hidden_dim": 16,
+        "decoder_in_channels": [16] * 3,
+    }
     config = getattr(transformers, f"{prefix}Config")(backbone_config=backbone, **settings, **_SHARED | more)
     return getattr(transformers, f"{prefix}ForObjectDetection")(config)
 
@@ -44,7 +48,8 @@ def _detr(transformers):
 
 def _rfdetr(transformers):
     backbone = transformers.RfDetrDinov2Config(
-        hidden_size=16, num_hidden_layers=3, num_attention_heads=2, image_size=80, patch_size=8, num_windows=2,
+        hidden_size=16, num_hidden_layers=3, num_attention_heads=2, image_size=80, patch_size=8,
+        num_windows=2,
         out_indices=[1, 3],
     )  # fmt: skip
     config = transformers.RfDetrConfig(

@@ -97,6 +97,13 @@ def anchor_boxes(site: Site, maps: Tensors, *, side: float = 0.05) -> list[Node]
     return [site.literal(np.where(usable, np.log(boxes / (1 - boxes)), _CERTAIN)), site.literal(usable)]
 
 
+@function("in_pixels")
+def in_pixels(site: Site, corners: Node) -> Node:
+    """Scales x1, y1, x2 and y2, along the last axis, from shares of the first input to its pixels."""
+    height, width = (fixed(side, "the size") for side in _sides(next(iter(site.draft.nodes.values()))))
+    return functions.elementwise(site, "mul", corners, [width, height] * 2)
+
+
 def _sides(x: Node) -> Sides:
     if len(x.shape) != 4:
         raise TrtxError(f"{x.name} is {show(x.shape)}", "a map is [batch,channels,height,width]")
@@ -135,5 +142,7 @@ def deformable_attention(
         sampled.append(functions.grid_sample(site, x, part))
     shares = site.add("heads", ops.Shuffle((0, 2, 1, 3), (images, 1, queries, samples)), weights)
     joined = layout.cat(site, tuple(sampled), axis=3) if len(sampled) > 1 else sampled[0]
-    total = site.add("sum", ops.Reduce("sum", (3,), False), functions.elementwise(site, "mul", joined, shares))
+    total = site.add(
+        "sum", ops.Reduce("sum", (3,), False), functions.elementwise(site, "mul", joined, shares)
+    )
     return site.add("deformable_attention", ops.Shuffle(None, (batch, channels, queries), (0, 2, 1)), total)

@@ -15,10 +15,10 @@ _RESNETS = {
     "resnet101": ("ResBottleneck", [3, 4, 23, 3]),
 }
 _HYBRID = {
-    "encoder_activation_function": "gelu", "activation_function": "silu", "decoder_activation_function": "relu",
-    "normalize_before": False, "learn_initial_query": False, "eval_size": None, "decoder_method": "default",
+    "encoder_activation_function": "gelu", "activation_function": "silu", "decoder_method": "default",
+    "decoder_activation_function": "relu", "normalize_before": False, "learn_initial_query": False,
     "positional_encoding_temperature": 10000, "layer_norm_eps": 1e-5, "batch_norm_eps": 1e-5,
-    "use_focal_loss": True, "backbone_config.hidden_act": "relu",
+    "eval_size": None, "use_focal_loss": True, "backbone_config.hidden_act": "relu",
 }  # fmt: skip
 
 
@@ -106,7 +106,8 @@ class DFine(_Hybrid):
         self._require("dfine", {"backbone_config.model_type": "hgnet_v2"})
         needed = {
             "top_prob_values": 4, "lqe_hidden_dim": 64, "lqe_layers": 2,
-            "backbone_config.stem_strides": [2, 1, 1, 2, 1], "backbone_config.stage_kernel_size": [3, 3, 5, 5],
+            "backbone_config.stem_strides": [2, 1, 1, 2, 1],
+            "backbone_config.stage_kernel_size": [3, 3, 5, 5],
             "backbone_config.stage_downsample": [False, True, True, True],
             "backbone_config.stage_light_block": [False, False, True, True],
         }  # fmt: skip
@@ -136,8 +137,9 @@ class RfDetr(_Detector):
         whole = [int(n not in backbone.window_block_indexes) for n in range(backbone.num_hidden_layers)]
         return self._shipped(
             "rfdetr", patch=backbone.patch_size, grid=backbone.image_size // backbone.patch_size,
-            windows=backbone.num_windows, vit_width=backbone.hidden_size, vit_heads=backbone.num_attention_heads,
-            vit_ffn=int(backbone.hidden_size * backbone.mlp_ratio), whole=whole, taps=list(backbone.out_indices),
+            windows=backbone.num_windows, whole=whole, taps=list(backbone.out_indices),
+            vit_width=backbone.hidden_size, vit_heads=backbone.num_attention_heads,
+            vit_ffn=int(backbone.hidden_size * backbone.mlp_ratio),
             repeats=config.c2f_num_blocks, expansion=config.hidden_expansion, groups=config.group_detr,
             heads=config.decoder_self_attention_heads, sampling_heads=config.decoder_cross_attention_heads,
             points=config.decoder_n_points,
