@@ -53,7 +53,12 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     add("--precision", metavar="fp32|fp16|int8", help="default: fp16 on TensorRT, fp32 on the CPU")
     add("--calibration", metavar="DIR|FILE", help="for INT8: typical images, or a file of scales")
     add("--decode", metavar="plugin|layers", help="default: the plugin, wherever TensorRT has plugins")
-    add("--layout", metavar="trtx|tensorrtx", help="tensorrtx: its tensor names and output buffer")
+    add(
+        "--layout",
+        metavar="trtx|end2end|tensorrtx",
+        help="end2end: frames in, objects out; tensorrtx: its tensors",
+    )
+    add("--frames", metavar="HxW|MIN:OPT:MAX", help="for end2end; default: 1:1080x1920:2160x3840")
     add("--plugin", metavar="auto|cpp|python", help="default: C++ if it can be compiled")
     add("--size", metavar="HxW|MIN:OPT:MAX", help="one size, or a range such as 320:384x640:640")
     add("--batch", metavar="N|MIN:OPT:MAX")
@@ -80,6 +85,8 @@ def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
     for setting in arguments.shape:
         name, _, shape = setting.rpartition("=")
         given.setdefault("input_shapes", {})[name.strip()] = shape
+    if arguments.frames is not None:
+        given["end2end.frames"] = arguments.frames
     return given | {key: getattr(arguments, key) for key in _KEYS if getattr(arguments, key) is not None}
 
 

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,18 +12,22 @@ import torch
 
 import trtx
 from tests import models
+from tests.compiler.end2end import cases
 from tests.compiler.end2end.cases import OPTIONS, write
 from tests.runtime.gpu.simulated import HostDriver
 from trtx.formats.manifest import Preprocess, TensorInfo
 from trtx.graph import TensorSpec
 from trtx.nvidia import cuda
+from trtx.nvidia.cuda import Memory
 from trtx.nvidia.engines import layout
 from trtx.nvidia.plugins import Format, LayerSpec, Size
 from trtx.nvidia.plugins.end2end import END_TO_END, LetterboxCall, NmsCall
 from trtx.nvidia.plugins.launch import Launcher, Operand
 from trtx.reference import interpreter
+from trtx.runtime.gpu import backend, pipeline
 from trtx.runtime.gpu.kernels import Feeding
 from trtx.runtime.gpu.staging import Staging
+from trtx.runtime.predictor import Predictor
 from trtx.tasks import end2end, kernels
 from trtx.tasks.image.placement import unmoved
 from trtx.tasks.image.yuv import YuvFrame
@@ -51,12 +56,15 @@ class Emulator(HostDriver):
         options = ["-std=c++17", "-O1", "-w", "-ffp-contract=off", "-shared", "-fPIC", "-o", "kernels.so"]
         header = Path(__file__).with_name("host.h")
         subprocess.run(["g++", *options, "-include", header, "kernels.cpp"], cwd=folder, check=True)
-        self._library = ctypes.CDLL(str(folder / "kernels.so"))
+        self._library = ctypes.PyDLL(str(folder / "kernels.so"))  # which keeps the GIL: one launch at a time
 
     def launch(self, kernel, grid, block, struct, stream, shared=0, dependent=False):
         wait = kernel in ("end2end_suppress", "end2end_masks")  # which take any number of threads
         columns, block = (min(grid[0], 2), 64) if wait else (grid[0], block)
         getattr(self._library, f"launch_{kernel}")(struct, columns, grid[1], block, wait)
+
+    def capture(self, work, stream):
+        return work
 
     def download(self, target, source, stream):
         ctypes.memmove(target.ctypes.data, source, target.nbytes)
@@ -172,3 +180,36 @@ def test_frames_of_any_kind_and_their_settings_reach_the_engines_inputs(device, 
             device.download(found := np.empty_like(right), buffers[name].pointer, stream)
             device.synchronize(stream)
             np.testing.assert_array_equal(found, right, name)
+
+
+def test_the_gpu_backends_host_side_gives_the_cpu_backends_results(device, tmp_path, monkeypatch):
+    """The CPU's graph stands in for TensorRT, between the emulated feed and the downloads."""
+    if not isinstance(device, Emulator):
+        pytest.skip("test_on_gpu.py runs the real thing")
+    engine = trtx.build(write(tmp_path, "pose"), backend="cpu", batch="1:2:4", **OPTIONS)
+    manifest, on_cpu = engine.manifest, trtx.load(engine)
+
+    class Context:
+        def __init__(self, plan, shapes, scratch, stream):
+            manifest.profile_for(shapes)
+            self.shapes = shapes | {x.name: (shapes["frames"][0], *x.shape[1:]) for x in manifest.outputs}
+            self.arrays = {
+                x.name: np.zeros(self.shapes[x.name], x.dtype) for x in manifest.inputs + manifest.outputs
+            }
+            self.buffers = {name: Memory(x.ctypes.data, x.nbytes) for name, x in self.arrays.items()}
+
+        def enqueue(self, stream):
+            for name, x in on_cpu.infer({x.name: self.arrays[x.name] for x in manifest.inputs}).items():
+                self.arrays[name][...] = x
+
+    plan = SimpleNamespace(manifest=manifest, driver=device, scratch=lambda: None)
+    monkeypatch.setattr(backend, "Plan", lambda *_: plan)
+    monkeypatch.setattr(backend, "nvinfer", SimpleNamespace(version=lambda: "a stand-in"))
+    monkeypatch.setattr(pipeline, "Context", Context)
+    with Predictor(engine, backend.GpuBackend(engine, device)) as predictor, predictor.queue() as queue:
+        chosen = (
+            predictor.batch(cases.frames(), classes=1, conf=0.6) + queue._commit_all(cases.frames()).result()
+        )
+    expected = on_cpu.batch(cases.frames(), classes=1, conf=0.6) + on_cpu.batch(cases.frames())
+    for found, right in zip(chosen, expected, strict=True):
+        cases.assert_same(found, right, 0.001)

@@ -119,7 +119,7 @@ def test_the_commands_take_such_an_engine(tmp_path, capsys):
     engine, frame = tmp_path / "hot.engine", np.zeros((128, 192, 3), np.uint8)
     frame[32:48, 64:80, 2] = 255
     cv2.imwrite(str(tmp_path / "a.png"), frame)
-    flags = ["--backend", "cpu", "--layout", "end2end", "--set", "end2end.frames=128x192"]
+    flags = ["--backend", "cpu", "--layout", "end2end", "--frames", "128x192"]
     command("build", models.hot_cell(tmp_path), "-o", engine, *flags)
     (found,) = json.loads(command("run", engine, tmp_path / "a.png", "--json"))["detections"]
     assert found["box"] == [56, 32, 88, 48]
@@ -133,4 +133,4 @@ def test_the_commands_take_such_an_engine(tmp_path, capsys):
     }
     (tmp_path / "truth.json").write_text(json.dumps(coco))
     scored = command("eval", engine, "--images", tmp_path, "--annotations", tmp_path / "truth.json", "--json")
-    assert next(iter(json.loads(scored).values())) == pytest.approx(1)
+    assert json.loads(scored)["box_map"] == pytest.approx(1)
