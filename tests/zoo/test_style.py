@@ -8,6 +8,8 @@ from trtx.errors import Place
 from trtx.formats import catalog, yamlfile
 from trtx.netdef.syntax import parse_expression
 
+MAKERS = ("Param", "arange")  # they take no tensor
+
 
 def expressions(document):
     """Yields the text of each line and each definition, which is where a netdef's expressions are."""
@@ -23,7 +25,7 @@ def is_nested_conditional(tree):
 def takes_the_line_above(tree):
     if not isinstance(tree, ast.Call):
         return False
-    return takes_the_line_above(tree.args[0]) if tree.args else tree.func.id != "Param"
+    return takes_the_line_above(tree.args[0]) if tree.args else tree.func.id not in MAKERS
 
 
 def hides_an_operand(tree):
