@@ -21,11 +21,13 @@ _LEAST_SECONDS = 0.05  # of CPU, for a kind of thread to be listed
 
 
 class CpuTimes:
-    """The CPU time of a process's threads and children. One that ends keeps the time of the last `look`."""
+    """The CPU time of a process's threads and children from now on, as of the last `look`."""
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._seen: dict[int, tuple[str, float]] = {}
+        self.look()
+        self._before = {number: seconds for number, (_, seconds) in self._seen.items()}
 
     def look(self) -> None:
         pid = self._process.pid
@@ -41,8 +43,8 @@ class CpuTimes:
     def to_json(self) -> dict[str, str]:
         """A library's threads go by the name of the thread that started them, unless it names them."""
         kinds = defaultdict(list)
-        for kind, seconds in self._seen.values():
-            kinds[kind].append(seconds)
+        for number, (kind, seconds) in self._seen.items():
+            kinds[kind].append(seconds - self._before.get(number, 0))
         return {
             kind: f"{sum(times):.2f} in {len(times)}, at most {max(times):.2f}"
             for kind, times in sorted(kinds.items(), key=lambda item: -sum(item[1]))
@@ -54,7 +56,7 @@ def _kind(name: str) -> str:
     return re.sub(r"[-_]?\d+$", "", name)
 
 
-def _name_this_thread(*_: Any) -> None:
+def name_this_thread(*_: Any) -> None:
     """Gives the system a new thread's name, as Python itself does from 3.14 on."""
     sys.setprofile(None)
     Path("/proc/thread-self/comm").write_text(_kind(threading.current_thread().name)[:15])
@@ -83,7 +85,7 @@ def main() -> int:
                 if ident in names and ident != threading.get_ident():
                     places[names[ident]][_place(frame) or "idle"] += 1
 
-    threading.setprofile(_name_this_thread)
+    threading.setprofile(name_this_thread)
     sampler = threading.Thread(target=sample, name="sampler")
     sampler.start()
     try:

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import trtx
-from benchmarks import harness, inputs, limits, runs
+from benchmarks import harness, inputs, limits, profiling, runs
 from trtx.analysis.bench import measure
 from trtx.formats.manifest import Postprocess, read_engine
 from trtx.nvidia import cuda
@@ -88,15 +90,17 @@ class Bench:
         with (
             trtx.load(self.engine) as predictor,
             predictor.queue() as queue,
-            ThreadPoolExecutor(THREADS) as pool,
+            ThreadPoolExecutor(THREADS, "producer") as pool,
         ):
             produce = partial(_produce, queue, frames)
             wait([pool.submit(produce, self.scaled(250)) for _ in range(THREADS)])
+            cpu = profiling.CpuTimes(os.getpid())
             queue._usage, samples, started = Usage(), [self.memory()], time.perf_counter()
             producers = [pool.submit(produce, self.scaled(share)) for _ in range(THREADS)]
             while wait(producers, timeout=0.5).not_done:
                 samples.append(self.memory())
             seconds = time.perf_counter() - started
+            cpu.look()
             kept = [each for producer in producers for each in producer.result()]
             agreement = _agreement(predictor, frames, kept)
         host, gpu = np.ptp(samples, axis=0).round(1).tolist()
@@ -107,6 +111,7 @@ class Bench:
             "gpu_mib_range": gpu,
             **agreement,
             **queue._usage.to_json(),
+            "profile": {"cpu_seconds": cpu.to_json()},
         }
 
     def memory(self) -> tuple[float, float]:
@@ -193,6 +198,7 @@ def main() -> int:
     if not (pictures := sorted(arguments.images.rglob("*.jpg"))):
         parser.error(f"{arguments.images} holds no .jpg files")
     bench = Bench(arguments.engine, pictures, arguments.folder, arguments.scale, arguments.decoder)
+    threading.setprofile(profiling.name_this_thread)
     failed = False
     for job in arguments.jobs:
         try:
