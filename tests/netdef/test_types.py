@@ -81,9 +81,9 @@ def test_the_cpu_refuses_an_index_out_of_range(index):
 
 
 def test_indices_do_not_draw_the_layers_after_them_into_fp32():
-    lines = ("a: relu(x)", "top as best, at: topk(a, k=2)", "picked: gather(a, at)", "y: Linear(c=3)")
+    lines = ("a: relu(x)", "top as best, at: topk(a, k=2)", "picked: gather(sin(a), at)", "y: Linear(c=3)")
     graph = passes.to_half(written([5000], *lines).graph)
-    assert [node.name for node in graph.nodes if node.dtype == "float32"] == ["x"]
+    assert [graph[name].dtype for name in ("best", "picked", "y")] == ["float32", "float16", "float16"]
 
 
 def test_fp16_does_not_round_what_is_chosen_from_fp32_values():

@@ -173,7 +173,7 @@ def test_an_index_is_exact_in_fp16_and_so_is_what_reads_it(length, where, reques
 def choosing():
     """An FP16 network with outputs of every type, and choices made in both precisions."""
     lines = ("a: relu(x)", "top as best, at: topk(a, k=2)", "picked: gather(a, at)", "mask: x >= 1.0002")
-    lines += ("y: where(a > 2, a, 0)",)
+    lines += ("b: relu(x)", "y: where(b > 2, b, 0)")
     return written([4], *lines, outputs="best, at, picked, mask, y", precision="fp16")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from trtx.compiler.passes.fp32_rules import needing_fp32
 from trtx.graph import Graph, Node, ops
 from trtx.graph.yolo import YoloDecode
 
@@ -11,10 +12,10 @@ _SELECTING = (ops.TopK, ops.Gather, ops.Where, ops.Compare, ops.Cast)
 
 
 def to_half(graph: Graph, keep_fp32: Iterable[str] = (), half_inputs: bool = False) -> Graph:
-    """Sets every node to FP16, but for box decoding, indices, and the layers that `keep_fp32` matches."""
+    """Sets every node to FP16, but for box decoding, indices, and what the rules or `keep_fp32` keep."""
     kept = {node.name for node in graph.within(keep_fp32)}
     kept |= {node.name for node in graph.nodes if isinstance(node.op, YoloDecode)}
-    kept |= _computed_from_integers(graph)
+    kept |= _computed_from_integers(graph) | needing_fp32(graph)
     kept |= {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Item) and node.name in kept}
     for node in graph.nodes:
         if _reads_fp32_unrounded(node, [graph.by_name[name] for name in node.inputs], kept):

@@ -168,7 +168,9 @@ class Recipe:
             shape, weights = value.shape, self.weights(value)
         else:
             shape, weights = (), Weights(f"{value:g}", np.array([value]), self.dtype)
-        return self.add_untyped("constant", (1,) * (rank - len(shape)) + shape, weights)
+        constant = self.add_untyped("constant", (1,) * (rank - len(shape)) + shape, weights)
+        self.hold_in_fp32(constant)  # or the builder may store it rounded, and widen it for its reader
+        return constant
 
     def read(self, name: str, dtype: DataType) -> Tensor:
         """Returns a node's result, in this precision if it is a float."""
