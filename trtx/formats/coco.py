@@ -34,6 +34,9 @@ class _Object(_Entry):
     bbox: tuple[float, float, float, float]  # left, top, width, height
     area: float | None = None
     iscrowd: bool = False
+    # These two are checked only by a metric that reads them.
+    segmentation: Any = None
+    keypoints: Any = None
 
 
 class Annotations(_Entry):

@@ -2,23 +2,22 @@
 
 import io
 import logging
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from trtx.errors import TrtxError
 from trtx.formats.categories import match
 from trtx.formats.coco import read_annotations
 from trtx.formats.manifest import Manifest
 from trtx.tasks.detect import Detections
+from trtx.tasks.metrics.overlaps import Overlap, Record, overlap_for
 
 log = logging.getLogger(__name__)
-
-# For each kind of IoU: pycocotools' name for it, and what the first of its statistics are.
-_KINDS = {"box": ("bbox", ("map", "map50", "map75", "map_small", "map_medium", "map_large"))}
 
 
 class AveragePrecision:
@@ -30,7 +29,9 @@ class AveragePrecision:
         self.paths = [folder / image.file_name.replace("\\", "/") for image in images]
         self._images = dict(zip(self.paths, images, strict=True))
         self._ranks: dict[str, int] = {}  # of the images that have run
-        self._found: list[tuple[int, Detections]] = []
+        self._found: list[tuple[Record, Record]] = []  # each object's box, and its mask, keypoints or corners
+        self._sizes: dict[str, tuple[int, ...]] = {}
+        self._shapes: Overlap | None = None
         self._named = manifest.labels is not None
         categories = sorted(self._file.categories, key=lambda category: category.id)
         count = len(manifest.labels) if manifest.labels else None
@@ -57,44 +58,75 @@ class AveragePrecision:
                 "rebuild with `labels`, so that classes can be matched by name",
                 place=self._place,
             )
-        self._found.append((self._ranks.setdefault(image.id, len(self._ranks)), result))
+        if not self._ranks:
+            self._shapes = self._shapes_of(result)
+        rank = self._ranks.setdefault(image.id, len(self._ranks))
+        self._sizes[image.id] = size or (image.height or 0, image.width or 0)
+        corners = result.corners.astype(float)
+        boxes = np.hstack([corners.min(1), np.ptp(corners, axis=1)]).tolist()
+        shapes = self._shapes.found(result) if self._shapes else [{}] * len(result)
+        for box, score, index, shape in zip(
+            boxes, result.scores.tolist(), result.classes, shapes, strict=True
+        ):
+            if index in self._categories:
+                self._found.append((_record(rank, self._categories[index], box, None, score=score), shape))
+
+    def _shapes_of(self, result: Detections) -> Overlap | None:
+        """Returns the overlap for what a result has besides boxes, if the annotations have that too."""
+        overlap = overlap_for(result)
+        if overlap and not any(getattr(o, overlap.field) for o in self._file.annotations):
+            log.warning("%s has no `%s`, so only boxes are scored", self._place, overlap.field)
+            return None
+        return overlap
 
     def summary(self) -> dict[str, float | None]:
-        truths = [
-            _record(self._ranks[o.image_id], o.category_id, o.bbox, o.area, iscrowd=int(o.iscrowd))
-            for o in self._file.annotations
-            if o.image_id in self._ranks
-        ]
-        detections = [
-            _record(rank, self._categories[index], (x1, y1, x2 - x1, y2 - y1), None, score=score)
-            for rank, found in self._found
-            for (x1, y1, x2, y2), score, index in zip(
-                found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True
-            )
-            if index in self._categories
-        ]
-        metrics: dict[str, float | None] = {}
-        with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-            for kind, (iou_type, names) in _KINDS.items():
-                scorer = COCOeval(self._indexed(truths), self._indexed(detections), iou_type)
-                scorer.evaluate()
-                scorer.accumulate()
-                scorer.summarize()
-                for name, value in zip(names, scorer.stats, strict=False):
-                    metrics[f"{kind}_{name}"] = float(value) if value >= 0 else None
+        known = set(self._categories.values())
+        objects = {
+            number: o
+            for number, o in enumerate(self._file.annotations)
+            if o.image_id in self._ranks and o.category_id in known
+        }
+        truths = {
+            number: _record(self._ranks[o.image_id], o.category_id, o.bbox, o.area, iscrowd=int(o.iscrowd))
+            for number, o in objects.items()
+        }
+        metrics = self._scores(Overlap(), list(truths.values()), [record for record, _ in self._found])
         if metrics["box_map"] is None:
             raise TrtxError(
                 "has no objects of the engine's classes in these images",
                 "check that these are the right annotations",
                 place=self._place,
             )
-        return metrics
+        if not (overlap := self._shapes):
+            return metrics
+        for number, o in objects.items():
+            try:
+                truths[number] |= overlap.truth(getattr(o, overlap.field), self._sizes[o.image_id])
+            except ValueError:  # pydantic's errors are among these
+                log.warning(
+                    "%s: the `%s` of annotation %d is not %s, so only boxes are scored",
+                    *(self._place, overlap.field, number, overlap.wanted),
+                )
+                return metrics
+        return metrics | self._scores(overlap, list(truths.values()), [a | b for a, b in self._found])
 
-    def _indexed(self, records: list[dict[str, Any]]) -> COCO:
+    def _scores(self, overlap: Overlap, truths: list[Record], found: list[Record]) -> dict[str, float | None]:
+        with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
+            scorer = overlap.scorer(self._indexed(truths), self._indexed(found))
+            scorer.evaluate()
+            scorer.accumulate()
+            scorer.summarize()
+        figures = zip(overlap.figures, scorer.stats, strict=False)
+        return {f"{overlap.name}_{name}": float(value) if value >= 0 else None for name, value in figures}
+
+    def _indexed(self, records: list[Record]) -> COCO:
         """Made directly, since `loadRes` fails on an empty list. Ids start at 1: 0 stands for no match."""
         indexed: Any = COCO()
         indexed.dataset = {
-            "images": [{"id": rank} for rank in self._ranks.values()],
+            "images": [
+                {"id": rank, "height": self._sizes[image][0], "width": self._sizes[image][1]}
+                for image, rank in self._ranks.items()
+            ],
             "categories": [{"id": category} for category in self._categories.values()],
             "annotations": [record | {"id": number} for number, record in enumerate(records, 1)],
         }
@@ -102,8 +134,6 @@ class AveragePrecision:
         return indexed
 
 
-def _record(
-    image: int, category: int, box: tuple[float, ...], area: float | None, **more: Any
-) -> dict[str, Any]:
+def _record(image: int, category: int, box: Sequence[float], area: float | None, **more: Any) -> Record:
     area = box[2] * box[3] if area is None else area
     return {"image_id": image, "category_id": category, "bbox": list(box), "area": area, **more}
