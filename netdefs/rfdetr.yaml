@@ -101,7 +101,8 @@ layers:
   anchors as anchor_logits, usable: anchor_boxes([features])
   model.enc_output.0: Linear(tokens(features), c=width)
   model.enc_output_norm.0 as cells: LayerNorm()
-  model.enc_out_class_embed.0 as cell_scores: max(Linear(c=classes), axes=2, keep=true) + (usable - 1) * 10000
+  model.enc_out_class_embed.0 as cell_scores: >-
+    max(Linear(cells, c=classes), axes=2, keep=true) + (usable - 1) * 10000
   best: unsqueeze(topk(squeeze(cell_scores, axis=2), k=queries)[1], axis=2)
   model.enc_out_bbox_embed.0 as deltas: MLP(gather(cells, best), c=4, n=3)
   proposals: Move(sigmoid(gather(anchor_logits, best)), deltas)
