@@ -48,6 +48,19 @@ def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
 
 
 @pytest.mark.gpu
+def test_two_decoders_keep_the_order(driver, tmp_path):
+    pytest.importorskip("nvidia.nvimgcodec")
+    paths = jpegs.write(tmp_path, {str(n): jpegs.encoded(size=(200 + n, 300)) for n in range(7)}) * 2000
+    with driver.current():
+        stream = driver.stream()
+    with nvjpeg.decoded(paths, Decoding("gpu", driver)) as batches:
+        for index, (path, frame) in enumerate(zip(paths, chain.from_iterable(batches), strict=True)):
+            assert frame and frame.shape == (200 + int(path.stem), 300), index
+            if index % 101 == 0:
+                assert_close(frame.download(driver, stream), path)
+
+
+@pytest.mark.gpu
 def test_the_gpu_leaves_other_kinds_and_broken_files_to_the_cpu(driver, tmp_path):
     pytest.importorskip("nvidia.nvimgcodec")
     others = jpegs.for_the_cpu() | jpegs.broken()
@@ -92,6 +105,9 @@ def test_a_batch_of_large_pictures_is_split():
 class OnTheHost:
     """Takes the GPU's place behind the real readers, so that the work around it runs anywhere."""
 
+    def twin(self):
+        return self
+
     def decode(self, shared, headers):
         return [header and decode_image(shared[header.start : header.end].tobytes()) for header in headers]
 
@@ -111,6 +127,9 @@ def test_a_run_keeps_its_order_names_broken_files_and_leaves_nothing_behind(monk
     monkeypatch.setattr(nvjpeg, "_open", lambda _: OnTheHost())
     monkeypatch.setattr(nvjpeg, "_checker", lambda _: ScanChecker(scans.Emulated(tmp_path), 64))
     monkeypatch.setattr(nvjpeg, "_MAX_READERS", 2)
+    monkeypatch.setattr(nvjpeg, "_MAX_FILES", 4)
+    monkeypatch.setattr(nvjpeg, "_BATCH_PIXELS", 150_000)
+    monkeypatch.setattr(nvjpeg, "_WORTH_A_SECOND", 1)
     assert run() == expected
     outcomes = streaming.predict(predictor, paths * 50)
     next(outcomes)

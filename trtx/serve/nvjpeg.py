@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import simplejpeg
@@ -34,7 +34,8 @@ _WORTH_STARTING = 500  # files; the CPU decodes fewer in the time that the GPU's
 _BATCH_PIXELS = 64_000_000
 _MIN_FILES, _MAX_FILES = 16, 64  # in a request to a reader
 _MAX_READERS = 16
-_AHEAD = 2  # decoded batches that wait to be taken
+_AHEAD = 4  # batches that are being decoded, or wait to be taken
+_WORTH_A_SECOND = 5000  # files, for a second decoder to start
 _INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
 
 
@@ -58,65 +59,96 @@ def is_chosen(sources: Sequence[object], decoding: Decoding) -> bool:
 
 @contextmanager
 def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[Batch]]:
-    """Starts to decode, and gives an upright BGR frame or None for each source, in order and in batches.
+    """Gives an upright BGR frame or None for each source, in order and in batches.
 
     A frame is ready to read, and keeps its memory for as long as anything refers to it. It is an array
     on the host only with `decoding.keep_frames`.
     """
     with ExitStack() as stack:
-        thread = stack.enter_context(ThreadPoolExecutor(1, "trtx-nvjpeg"))
-        checking = stack.enter_context(ThreadPoolExecutor(1, "trtx-check"))
+        threads = [
+            stack.enter_context(ThreadPoolExecutor(1, name)) for name in ("trtx-check", *["trtx-nvjpeg"] * 2)
+        ]
         count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _MIN_FILES))
         readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
-        stack.callback(checking.shutdown, cancel_futures=True)
-        stack.callback(thread.shutdown, cancel_futures=True)
+        for thread in threads:
+            stack.callback(thread.shutdown, cancel_futures=True)
         for reader in readers:
             stack.callback(reader.stop)
-        batches = _batches([_jpeg_path(source) for source in sources], readers, checking, decoding)
-        pending: deque[Future[Batch | None]] = deque(
-            thread.submit(next, batches, None) for _ in range(_AHEAD)
-        )
-
-        def take() -> Batch | None:
-            pending.append(thread.submit(next, batches, None))
-            return pending.popleft().result()
-
-        yield iter(take, None)
+        paths = [_jpeg_path(source) for source in sources]
+        yield _batches(_Reading(paths, readers, threads[0], decoding), threads[1:], decoding)
 
 
 def _jpeg_path(source: object) -> str | None:
     return path if isinstance(source, Path) and (path := str(source)).lower().endswith(_SUFFIXES) else None
 
 
-def _batches(
-    paths: Sequence[str | None], readers: Sequence[Reader], checking: ThreadPoolExecutor, decoding: Decoding
-) -> Iterator[Batch]:
-    """Deals the files to the readers in turn, and gives each another request once one is decoded.
+class _Part(NamedTuple):
+    """Files that are decoded together."""
 
-    What they have read is checked on another thread, ahead of the decoder.
-    """
-    requests = _requests(paths, len(readers))
-    checker = checking.submit(_checker, decoding)
-    busy: deque[tuple[Reader, Future[list[Header | None]]]] = deque()
+    reader: Reader
+    headers: Sequence[Header | None]
+    is_last: bool  # of its request
 
-    def check(reader: Reader) -> list[Header | None]:
-        return checker.result().whole(reader.shared, reader.receive())
 
-    def deal(reader: Reader) -> None:
-        if request := next(requests, None):
+class _Reading:
+    """Deals the files to the readers in turn, and checks what they have read on a thread of its own."""
+
+    def __init__(
+        self,
+        paths: Sequence[str | None],
+        readers: Sequence[Reader],
+        thread: ThreadPoolExecutor,
+        decoding: Decoding,
+    ) -> None:
+        self.paths, self._thread = paths, thread
+        self._requests = _requests(paths, len(readers))
+        self._checker = thread.submit(_checker, decoding)
+        self._dealt: deque[Future[list[_Part]]] = deque()
+        self._parts: deque[_Part] = deque()
+        for reader in [*readers] * SLOTS:
+            self.deal(reader)
+
+    def deal(self, reader: Reader) -> None:
+        """Gives the reader another request, which overwrites its oldest."""
+        if request := next(self._requests, None):
             reader.request(request)
-            busy.append((reader, checking.submit(check, reader)))
+            self._dealt.append(self._thread.submit(self._check, reader))
 
-    for reader in [*readers] * SLOTS:
-        deal(reader)
-    if (decoder := _open(decoding)) is None:
-        yield from ([None] * len(request) for request in _requests(paths, 1))
+    def take(self) -> _Part | None:
+        """Waits for the next files, or returns None if all that were dealt have been taken."""
+        if self._dealt and not self._parts:
+            self._parts.extend(self._dealt.popleft().result())
+        return self._parts.popleft() if self._parts else None
+
+    def _check(self, reader: Reader) -> list[_Part]:
+        *parts, last = _split(self._checker.result().whole(reader.shared, reader.receive()))
+        return [*(_Part(reader, part, False) for part in parts), _Part(reader, last, True)]
+
+
+def _batches(reading: _Reading, threads: Sequence[ThreadPoolExecutor], decoding: Decoding) -> Iterator[Batch]:
+    """Two decoders take turns, so that one keeps the GPU busy while the other waits for the GIL."""
+    if (first := threads[0].submit(_open, decoding).result()) is None:
+        for request in _requests(reading.paths, 1):
+            yield [None] * len(request)
         return
-    while busy:
-        reader, headers = busy.popleft()
-        for part in _split(headers.result()):
-            yield decoder.decode(reader.shared, part)
-        deal(reader)
+    turns = deque([(threads[0], first)])
+    if (
+        len(reading.paths) >= _WORTH_A_SECOND
+    ):  # it joins in once it has started, and is not missed if it cannot
+        threads[1].submit(lambda: turns.append((threads[1], first.twin())))
+    running: deque[tuple[_Part, Future[Batch]]] = deque()
+    while True:
+        while len(running) < _AHEAD and (part := reading.take()):
+            turns.rotate()
+            thread, decoder = turns[0]
+            running.append((part, thread.submit(decoder.decode, part.reader.shared, part.headers)))
+        if not running:
+            return
+        part, future = running.popleft()
+        batch = future.result()
+        if part.is_last:
+            reading.deal(part.reader)
+        yield batch
 
 
 def _checker(decoding: Decoding) -> ScanChecker:
@@ -164,15 +196,19 @@ def _open(decoding: Decoding) -> _Decoder | None:
 class _Decoder:
     """nvImageCodec, which uses the GPU's JPEG engines where it has them, and else CUDA."""
 
-    def __init__(self, driver: Driver, to_host: bool) -> None:
+    def __init__(self, driver: Driver, to_host: bool, number: int = 0) -> None:
         codec = library()
-        self._driver, self._stream, self._to_host = driver, _stream(driver), to_host
+        self._driver, self._stream, self._to_host = driver, _stream(driver, number), to_host
         self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
         with driver.current():
             self._decoder = codec.Decoder()
             # The JPEG engines never take more files than the first batch had. The rest go at half the rate.
             blank = simplejpeg.encode_jpeg(np.zeros((128, 128, 3), np.uint8))
             self._decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
+
+    def twin(self) -> _Decoder:
+        """Returns another decoder, on another stream."""
+        return _Decoder(self._driver, self._to_host, 1)
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
         files = [shared[header.start : header.end] for header in headers if header]
@@ -199,7 +235,7 @@ def _frame(image: Any, orientation: int) -> DeviceFrame | None:
 
 
 @cache
-def _stream(driver: Driver) -> Stream:
+def _stream(driver: Driver, number: int) -> Stream:
     """Returns a stream that lasts as long as the program, since an image is freed on its decoder's stream."""
     with driver.current():
         return driver.stream()
