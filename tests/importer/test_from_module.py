@@ -211,29 +211,29 @@ def test_a_module_that_takes_one_batch_size(tmp_path):
     assert_same_outputs(path, module, noise(1, 3, 4) + 1)
 
 
-class Running(nn.Module):
+class Hyperbolic(nn.Module):
     def __init__(self):
         super().__init__()
         self.fc = nn.Linear(3, 3)
 
     def forward(self, x):
-        return self.fc(x).cumsum(1)
+        return self.fc(x).sinh()
 
 
 BLOCKS = """\
 netdef: 1
 define:
-  Running(x):
+  Hyperbolic(x):
     fc: Linear(c=3)
-    out: matmul(fc, constant([[1, 1, 1], [0, 1, 1], [0, 0, LAST]]))
+    out: (exp(fc) - LAST * exp(-fc)) / 2
 """
 
 
 def test_an_unknown_operation_gets_a_skeleton_and_then_the_users_block_is_checked(tmp_path):
-    module = nn.Sequential(nn.Linear(2, 3), nn.Sequential(Running(), nn.Tanh()))
-    with pytest.raises(TrtxError, match=r"(?s)1\.0 is a Running.*calls cumsum.*define:") as caught:
+    module = nn.Sequential(nn.Linear(2, 3), nn.Sequential(Hyperbolic(), nn.Tanh()))
+    with pytest.raises(TrtxError, match=r"(?s)1\.0 is a Hyperbolic.*calls sinh.*define:") as caught:
         imported(module, tmp_path / "model", noise(1, 2))
-    assert {"  Running(x):", "    fc: Linear(c=3)"} <= {*caught.value.hints}
+    assert {"  Hyperbolic(x):", "    fc: Linear(c=3)"} <= {*caught.value.hints}
     assert not (tmp_path / "model").exists()
 
     blocks = tmp_path / "my blocks.yaml"

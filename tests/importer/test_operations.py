@@ -22,6 +22,37 @@ OPERATIONS = {
     "clamp": lambda: Own(lambda _, x: (
         x.clamp(-1, 0.5), x.clamp(max=0), (x * 1e5).clamp(0, torch.finfo().max), x.clamp(x.sin(), x.cos()),
     )),
+    "layers": lambda: each(
+        nn.GroupNorm(2, 4, 0.1), nn.GroupNorm(1, 4, affine=False), nn.PReLU(), nn.PReLU(4),
+        nn.Sequential(nn.Flatten(), nn.PReLU(192), nn.GroupNorm(3, 192)),
+        nn.Sequential(nn.PixelUnshuffle(2), nn.PixelShuffle(4)),
+        nn.Unfold((3, 2), (1, 2), (1, 0), (2, 1)), nn.Unfold(2, stride=2), nn.Unfold(3, stride=3),
+    ),
+    "along an axis": lambda: Own(lambda _, x: (
+        x.flip(1, -1), x.flip(0), x.fliplr(), x.cumsum(2), x.cumsum(-1, dtype=torch.float32),
+        x[:, :1].cumsum(1), x.unfold(3, 3, 2), x.unfold(1, 2, 2),
+    )),
+    "einsum": lambda: Own(lambda m, x: (
+        torch.einsum("bchw,bdhw->bdc", x, x.sin()), torch.einsum("...ij, ...kj", x, x.cos()),
+        torch.einsum("bchw,wc->bh", x, m.table), torch.einsum("bchw,bcHw->bcHhw", x, x[:, :1, :2]),
+        torch.einsum("bchw,wd,bdHw->bHc", x, m.table, x), torch.einsum("b...w->bw...", x),
+    ), table=nn.Parameter(noise(8, 4))),
+    "lstm": lambda: Own(
+        lambda m, x: (m.deep(x[:, 0, :3])[0], *m.plain(x[:, 1, :2].transpose(0, 1))[1]),
+        deep=nn.LSTM(8, 5, 2, batch_first=True, bidirectional=True), plain=nn.LSTM(8, 3, bias=False),
+    ),
+    "gru": lambda: Own(
+        lambda m, x: (m.deep(x[:, 0, :3]), m.plain(x[:, 1, :2].transpose(0, 1))[0]),
+        deep=nn.GRU(8, 5, 2, batch_first=True, bidirectional=True), plain=nn.GRU(8, 3, bias=False),
+    ),
+    "first states": lambda: Own(
+        lambda m, x: (
+            m.lstm(x[:, 0, :2], (x[:, :, 0].transpose(0, 1), x[:, :, 1].transpose(0, 1)))[0],
+            m.gru(x[:, 0, :2], m.first.expand(1, x.shape[0], 3))[0],
+        ),
+        lstm=nn.LSTM(8, 8, 2, batch_first=True, bidirectional=True), gru=nn.GRU(8, 3, batch_first=True),
+        first=nn.Parameter(noise(1, 1, 3)),
+    ),
 }  # fmt: skip
 
 
@@ -32,3 +63,11 @@ def test_it_equals_torch_and_builds(name, tmp_path, rtx):
     assert "only a batch" not in text
     assert_same_outputs(path, module, noise(3, 4, 6, 8))
     assert trtx.build(path, target="sm_89", batch="1:2:4", opt_level=0).plan
+
+
+@pytest.mark.parametrize("function", [lambda x: x.sort()[0], lambda x: torch.fft.fft(x).real, torch.lgamma])
+def test_no_block_is_advised_for_what_the_language_cannot_express(function, tmp_path):
+    with pytest.raises(trtx.TrtxError, match=r"(?s)0 is a Own, which calls .*ONNX") as caught:
+        imported(nn.Sequential(Own(lambda _, x: function(x))), tmp_path, noise(1, 4))
+    assert "block" not in str(caught.value)
+    assert "define:" not in str(caught.value)

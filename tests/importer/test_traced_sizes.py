@@ -66,6 +66,6 @@ def test_a_branch_on_the_size_refuses_the_sizes_that_take_the_other_way(tmp_path
 
 
 def test_every_missing_operation_is_listed_at_once(tmp_path):
-    module = nn.Sequential(Own(lambda _, x: x.cumsum(1).tan()), nn.MaxPool2d(2, dilation=2), nn.Softshrink())
-    with pytest.raises(trtx.TrtxError, match=r"(?s)for 4 of.*cumsum; tan.*with dilation.*softshrink"):
+    module = nn.Sequential(Own(lambda _, x: x.cumprod(1).tan()), nn.MaxPool2d(2, dilation=2), nn.Softshrink())
+    with pytest.raises(trtx.TrtxError, match=r"(?s)for 4 of.*cumprod; tan.*with dilation.*softshrink"):
         imported(module, tmp_path, noise(1, 3, 8, 8))

@@ -126,6 +126,11 @@ def _layer_norm(a: Attributes) -> Call:
     return _call_without({"eps": 1e-5}, "LayerNorm", eps=a["eps"])
 
 
+def _group_norm(a: Attributes) -> Call:
+    _require(a, affine=True)
+    return _call_without({"eps": 1e-5}, "GroupNorm", groups=a["num_groups"], eps=a["eps"])
+
+
 def _pool(function: str, a: Attributes) -> Call:
     _require({**a, "dilation": _short(a.get("dilation", 1))}, dilation=1, divisor_override=None)
     _require(a, return_indices=False)
@@ -198,6 +203,10 @@ _READERS: dict[str, Callable[[Attributes], Call]] = {
     "ConvTranspose2d": _deconv,
     **dict.fromkeys(("BatchNorm1d", "BatchNorm2d", "SyncBatchNorm"), _batch_norm),
     "LayerNorm": _layer_norm,
+    "GroupNorm": _group_norm,
+    "PReLU": lambda a: _call_without({"shared": False}, "PReLU", shared=a["num_parameters"] == 1),
+    "PixelShuffle": lambda a: call("pixel_shuffle", scale=a["upscale_factor"]),
+    "PixelUnshuffle": lambda a: call("pixel_unshuffle", scale=a["downscale_factor"]),
     **dict.fromkeys(
         ("Linear", "NonDynamicallyQuantizableLinear"),
         lambda a: _call_without({"bias": True}, "Linear", c=a["out_features"], bias=_has(a, "bias")),

@@ -120,6 +120,11 @@ def _layer_norm(op: ops.LayerNorm, context: Context, x: Tensor) -> Tensor:
 
 
 @compute.register
+def _group_norm(op: ops.GroupNorm, context: Context, x: Tensor) -> Tensor:
+    return torch.group_norm(x, op.groups, context.weight(op.weight), context.weight(op.bias), op.epsilon)
+
+
+@compute.register
 def _activation(op: ops.Activation, context: Context, x: Tensor) -> Tensor:
     if op.kind == "leaky_relu":
         return functional.leaky_relu(x, op.alpha)

@@ -193,6 +193,22 @@ def _layer_norm(op: ops.LayerNorm, net: Recipe, x: Tensor) -> Tensor:
 
 
 @_lower.register
+def _group_norm(op: ops.GroupNorm, net: Recipe, x: Tensor) -> Tensor:
+    def constant(label: str, values: np.ndarray, rank: int) -> Tensor:
+        shape = (1, values.size, *[1] * (rank - 2))
+        return net.add_untyped("constant", shape, Weights(label, values, net.dtype))
+
+    # TensorRT's own weight and bias lie along the groups, so the channels' are applied afterwards.
+    shape = net.node.shape
+    ones, zeros = constant("1", np.ones(op.groups), 3), constant("0", np.zeros(op.groups), 3)
+    x = net.add("shuffle", x, reshape_dims=(0, op.groups, -1))
+    x = net.add("normalization", x, ones, zeros, _mask(2), epsilon=op.epsilon)
+    x = _shuffle(ops.Shuffle(reshape=shape), net, x, known=shape[:1])
+    weight, bias = (constant(p.name, net.graph.values[p.name], len(shape)) for p in op.parameters)
+    return _binary(net, "add", _binary(net, "mul", x, weight), bias)
+
+
+@_lower.register
 def _activation(op: ops.Activation, net: Recipe, x: Tensor) -> Tensor:
     def plain(kind: str, x: Tensor) -> Tensor:
         name, settings = _ACTIVATIONS[kind]

@@ -15,7 +15,18 @@ from trtx.graph.ops.arithmetic import (
 )
 from trtx.graph.ops.base import Constant, Input, Item, Op, Pair, Parameter, Values, folded
 from trtx.graph.ops.indexing import Cast, Compare, CompareKind, Gather, Logical, LogicalKind, TopK, Where
-from trtx.graph.ops.layers import Conv, Deconv, GridSample, LayerNorm, Linear, Pad, Pool, Resize, Scale
+from trtx.graph.ops.layers import (
+    Conv,
+    Deconv,
+    GridSample,
+    GroupNorm,
+    LayerNorm,
+    Linear,
+    Pad,
+    Pool,
+    Resize,
+    Scale,
+)
 from trtx.graph.ops.layout import Concat, Shuffle, Slice
 from trtx.graph.ops.quantization import Quantize, quantized_weight, usable_scales
 
@@ -33,6 +44,7 @@ __all__ = [
     "ElementwiseKind",
     "Gather",
     "GridSample",
+    "GroupNorm",
     "Input",
     "Item",
     "LayerNorm",

@@ -104,6 +104,23 @@ class LayerNorm(Op):
 
 
 @dataclass(frozen=True)
+class GroupNorm(Op):
+    """Normalisation over each group of channels and all later axes, with a weight and a bias a channel."""
+
+    weight: Parameter
+    bias: Parameter
+    groups: int
+    epsilon: float
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if self.weight.size % self.groups:
+            raise TrtxError(
+                f"{self.groups} groups do not divide {self.weight.size} channels", "change the groups"
+            )
+        return inputs[0]
+
+
+@dataclass(frozen=True)
 class Pool(Op):
     kind: Literal["max", "average"]
     kernel: Pair

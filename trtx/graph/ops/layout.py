@@ -34,7 +34,7 @@ class Concat(Op):
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """`size` elements from `start`, `step` apart, on every axis. A step of 0 repeats one element."""
+    """`size` elements from `start`, `step` apart, on every axis. A step of 0 repeats; -1 reverses."""
 
     accepts = ANY
 
@@ -52,8 +52,9 @@ class Slice(Op):
     def shape(self, *inputs: Shape) -> Shape:
         (x,) = inputs
         for available, start, size, step in zip(x, self.start, self.size, self.step, strict=True):
-            spare = available - 1 - (start + (size - 1) * step)
-            if any(isinstance(number, int) and number < 0 for number in (start, step, spare)):
+            last = start + (size - 1) * step
+            margins = (start, available - 1 - last) if step >= 0 else (last, available - 1 - start)
+            if any(isinstance(margin, int) and margin < 0 for margin in margins):
                 raise TrtxError(f"a slice of {size} from {start} reaches outside {show(x)}", "take less")
         return self.size
 

@@ -133,8 +133,8 @@ def _rms_norm(to: Recorder, x: Value, normalized_shape: list[int], weight: Any, 
 def _group_norm(
     to: Recorder, x: Value, num_groups: int, weight: Any, bias: Any, eps: float, **_: Any
 ) -> Step:
-    groups = to.add("standardize", to.add("reshape", x, to=[num_groups, -1]), axes=[2], eps=eps)
-    return _scaled(to, to.add("reshape", groups, to=list(x.shape[1:])), weight, bias, len(x.shape) - 2)
+    affine = _affine(weight, bias, fixed(x.shape[1], "the channel count"))
+    return to.leaf("GroupNorm", x, affine, groups=num_groups, eps=eps)
 
 
 @translates("instance_norm")
@@ -147,8 +147,7 @@ def _instance_norm(to: Recorder, x: Value, use_input_stats: bool, **arguments: A
 
 @translates("prelu")
 def _prelu(to: Recorder, x: Value, weight: Any) -> Step:
-    below = _scaled(to, to.add("minimum", x, 0), weight, None, len(x.shape) - 2)
-    return to.add("+", to.add("relu", x), below)
+    return to.leaf("PReLU", x, {"weight": weight}, shared=weight.shape in ((), (1,)))
 
 
 def _pool(to: Recorder, function: str, x: Value, arguments: dict[str, Any], **settings: Any) -> Step:

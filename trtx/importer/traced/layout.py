@@ -243,15 +243,9 @@ def _mirrored(mode: str, index: int) -> slice:
 
 @translates("pixel_shuffle")
 def _pixel_shuffle(to: Recorder, x: Value, upscale_factor: int) -> Value:
-    apart = [to.result[1], upscale_factor, upscale_factor, *x.shape[2:]]
-    return to.add(
-        "reshape", to.add("shuffle", x, to=apart, second=[0, 1, 4, 2, 5, 3]), to=list(to.result[1:])
-    )
+    return to.add("pixel_shuffle", x, scale=upscale_factor)
 
 
 @translates("pixel_unshuffle")
 def _pixel_unshuffle(to: Recorder, x: Value, downscale_factor: int) -> Value:
-    apart = [x.shape[1], to.result[2], downscale_factor, to.result[3], downscale_factor]
-    return to.add(
-        "reshape", to.add("shuffle", x, to=apart, second=[0, 1, 3, 5, 2, 4]), to=list(to.result[1:])
-    )
+    return to.add("pixel_unshuffle", x, scale=downscale_factor)

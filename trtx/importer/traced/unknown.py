@@ -14,6 +14,17 @@ from trtx.importer.traced.translation import Trace
 
 _FINISH = "save that as blocks.yaml, finish it, and import again with use='blocks.yaml'"
 _MOVE = "to write less, first move the model's own such calls to modules of their own"
+_OTHER_WAYS = (
+    "return the tensor that comes before, and finish in Python; or use other operations in the module;",
+    "or export it to ONNX and build that file, if TensorRT's parser has these operations",
+)
+# ATen's operators that have no translation, but that a few of the netdef's functions can compute.
+_COMPOSABLE = frozenset((
+    "tan", "sinh", "cosh", "asinh", "acosh", "atanh", "log1p", "log2", "log10", "expm1", "exp2", "logit",
+    "logsumexp", "log_sigmoid", "sign", "lerp", "hypot", "glu", "selu", "celu", "softshrink", "hardshrink",
+    "threshold", "addcdiv", "addmm", "baddbmm", "outer", "tril", "triu", "diff", "cdist", "cosine_similarity",
+    "lstm_cell", "gru_cell", "rnn_tanh", "rnn_relu",
+))  # fmt: skip
 
 
 def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) -> Trace:
@@ -44,7 +55,10 @@ def with_blocks(trace: Trace, module: torch.nn.Module, blocks: Collection[str]) 
 
 
 def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
-    """Raise one error that lists every operation that has no translation, with a skeleton for each class."""
+    """Raise one error that lists every operation that has no translation.
+
+    A class gets the skeleton of a block only if the language can express all that it lacks.
+    """
     classes: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for step in trace.unknown:
         path = step.stack[-1].path if step.stack else ""
@@ -52,23 +66,30 @@ def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
     if not classes:
         return
     skeletons: list[str] = []
-    causes, remedies = [], {}
+    causes, remedies, is_beyond = [], {}, False
     for modules in classes.values():
         path = next(iter(modules))
-        calls = "; ".join(dict.fromkeys(chain.from_iterable(modules.values())))
-        error = unknown_error(module, path, "", "")
+        calls = dict.fromkeys(chain.from_iterable(modules.values()))
         others = f" (and {len(modules) - 1} more)" if len(modules) > 1 else ""
         name = printable(type(module.get_submodule(path)).__name__)
-        causes.append(f"{printable(path) or 'the model'}{others} is a {name}, which calls {calls}")
-        skeletons += error.hints[error.hints.index("define:") + 1 :]
-        remedies[bool(path)] = _FINISH if path else _MOVE
+        causes.append(f"{printable(path) or 'the model'}{others} is a {name}, which calls {'; '.join(calls)}")
+        if _COMPOSABLE.issuperset(call.removesuffix("_") for call in calls):
+            hints = unknown_error(module, path, "", "").hints
+            skeletons += hints[hints.index("define:") + 1 :]
+            remedies[bool(path)] = _FINISH if path else _MOVE
+        else:
+            is_beyond = True
+    if skeletons:
+        skeletons[:0] = [
+            "write these as blocks, with one line for each child:",
+            "netdef: 1",
+            "define:",
+        ]
     count = len({step.settings["what"] for step in trace.unknown})
     raise TrtxError(
         f"netdefs have no function for {count} of the module's operations",
         *causes,
-        "write each forward() as a block, with one line for each child:",
-        "netdef: 1",
-        "define:",
+        *(_OTHER_WAYS if is_beyond else ()),
         *skeletons,
         *remedies.values(),
     )
