@@ -83,10 +83,7 @@ define:
   ImplicitM(x):
     implicit: x * Param(shape=[1, x.c, 1, 1])
 
-  # Activations with weights.
-  PReLU(x, *, num_parameters):
-    weight: Param(shape=[1, num_parameters, 1, 1])
-    out: relu(x) + weight * minimum(x, 0)
+  # An activation with weights.
   FReLU(x):
     conv: conv()
     bn: maximum(x, bn())
