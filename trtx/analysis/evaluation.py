@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -37,10 +38,18 @@ def evaluate(
     device: int = 0,
     driver: str | None = None,
     decoder: Decoder = "auto",
+    **options: Any,
 ) -> Score:
-    """Scores an engine. An image that is missing or broken is logged, and left out."""
+    """Scores an engine. An image that is missing or broken is logged, and left out.
+
+    `options` tell the task's metric how to read the annotations.
+    """
     engine = engine if isinstance(engine, Engine) else read_engine(Path(engine))
-    metric = tasks.named(engine.manifest.task).metric(engine.manifest, images, annotations)
+    task = tasks.named(engine.manifest.task)
+    if unread := sorted(options.keys() - task.metric_options):
+        flag = "--" + unread[0].replace("_", "-")
+        raise TrtxError(f"{flag} does not apply to {engine.manifest.model}'s task", "leave it out")
+    metric = task.metric(engine.manifest, images, annotations, **options)
     paths = _present(metric.paths, images)
     settings = engine.manifest.postprocess.changed(conf=conf, iou=iou, max_objects=max_objects, top=5)
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))

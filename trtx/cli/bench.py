@@ -34,6 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
         frame = read_image(arguments.image, channels)
     else:
         size = nearest_size(engine.manifest, (480, 640))
+        if engine.manifest.preprocess.resize == "pad":  # which takes no frame larger than the network
+            size = (engine.manifest.image.opt[2], engine.manifest.image.opt[3])
         frame = from_bgr(cv2.resize(read_image(PHOTOGRAPH), size[::-1]), channels)
     found = measure(engine, frame, arguments.batch, arguments.runs, arguments.device)
     if arguments.json:

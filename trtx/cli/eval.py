@@ -14,10 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", metavar="DIR", type=Path, required=True)
     add(
         "--annotations",
-        metavar="FILE",
+        metavar="PATH",
         type=Path,
-        help="COCO JSON; for a classifier, rows of `image class` (default: a sub-folder for each class)",
+        help="COCO JSON; rows of `image class` (default: a sub-folder for each class) or of `image text`; "
+        "or a folder of class maps, depth maps or clean images",
     )
+    add(
+        "--reduce-labels",
+        action="store_const",
+        const=True,
+        help="in class maps, 0 is unlabelled and 1 is class 0",
+    )
+    add("--depth-scale", metavar="X", type=float, help="the depth maps' values in a metre, such as 1000")
     add("--json", action="store_true", help="print one line of JSON")
     add("--conf", metavar="X", type=float, help="keep objects that score more than this (default 0.001)")
     add("--iou", metavar="X", type=float, help="the IoU above which NMS drops a box (default 0.65)")
@@ -28,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = ("conf", "iou", "max_objects", "device", "decoder", "driver")
+    names = ("conf", "iou", "max_objects", "device", "decoder", "driver", "reduce_labels", "depth_scale")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     score = evaluate(arguments.engine, arguments.images, arguments.annotations, **options)
     counts = {"images": score.images, "skipped": score.skipped}

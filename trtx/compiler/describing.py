@@ -44,7 +44,7 @@ def choose_labels(
         if count is not None and len(stated) != count:
             raise TrtxError(
                 f"there are {len(stated)} labels for {count} classes",
-                "give one name for each class, in order; or check the task",
+                task.labels_remedy,
                 place=config.place("labels"),
             )
         return stated

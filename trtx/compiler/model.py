@@ -199,7 +199,7 @@ def _head(graph: Graph) -> tasks.Head:
     shapes = [graph[name].shape for name in graph.outputs]
     if decoder := _decoder(graph):
         return tasks.Head(shapes, decoder.classes, decoder.masks, decoder.keypoints, decoder.angle)
-    return tasks.Head(shapes)
+    return tasks.Head(shapes, input=graph.inputs[0].shape)
 
 
 def _task(config: Config, graph: Graph) -> str | None:

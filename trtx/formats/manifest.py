@@ -70,7 +70,9 @@ class Record(BaseModel):
 class Preprocess(Record):
     """From a frame to the network's input: resize, then (pixel / divide - mean) / std."""
 
-    resize: Annotated[Literal["letterbox", "letterbox-corner", "crop", "stretch"], AnyCase] = "letterbox"
+    resize: Annotated[Literal["letterbox", "letterbox-corner", "crop", "stretch", "pad"], AnyCase] = (
+        "letterbox"
+    )
     interpolation: Annotated[Literal["linear", "pil-bilinear", "pil-bicubic"], AnyCase] = "linear"
     crop: float = Field(default=1.0, ge=0.1, le=1)  # the share of the shorter side that a centre crop keeps
     pad: int = Field(default=114, ge=0, le=255)
@@ -86,6 +88,10 @@ class Postprocess(Record):
     iou: Fraction = 0.45
     max_objects: int = Field(default=300, ge=1, le=30_000)
     top: int = Field(default=5, ge=1)  # how many classes a classifier reports
+    probabilities: bool = False  # the scores of a mask or of characters have had their sigmoid or softmax
+    depth: Annotated[Literal["inverse", "relative", "metric"], AnyCase] = "inverse"  # what a depth map holds
+    normalize: bool = False  # an embedding is scaled to unit length
+    blank: Annotated[Literal["first", "last"], AnyCase] = "first"  # CTC's, among the classes
     # These two are chosen for a run, and never stored. trtx.tasks.filtering reads them as users give them.
     classes: tuple[int, ...] | None = Field(default=None, exclude=True)  # those to keep, if not all
     agnostic: bool = Field(default=False, exclude=True)  # a box suppresses those of other classes too

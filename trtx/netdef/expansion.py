@@ -118,7 +118,7 @@ def _override(interpreter: Interpreter, name: str, default: Any, given: object, 
 def _kind(value: object) -> str:
     if isinstance(value, Function | Definition):
         return "a function"
-    names = {bool: "true or false", list: "a list", str: "text"}
+    names = {bool: "true or false", list: "a list", str: "a string"}
     return "a number" if is_number(value) else names.get(type(value), "none")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,7 @@ from trtx.nvidia import cuda
 from trtx.runtime.backend import Backend, Lane
 from trtx.runtime.batching import Queue
 from trtx.runtime.crops import pixel_boxes, views
-from trtx.runtime.tiling import OVERLAP, Tiling, merged
-from trtx.tasks.detect import Detections
+from trtx.runtime.tiling import OVERLAP, Tiling
 from trtx.tasks.filtering import ClassChoice, settings_for
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import Frame, as_frame, check_several, frame_channels
@@ -50,6 +49,7 @@ class Predictor:
         self._open: Backend | None = backend
         self._queues: weakref.WeakSet[Queue] = weakref.WeakSet()
         self._channels = frame_channels(self.manifest)
+        self._tiling = Tiling.by_default(self.manifest)
         self._lock = threading.Lock()
         self._lane: Lane | None = None
 
@@ -131,6 +131,21 @@ class Predictor:
         settings = settings_for(self.manifest, conf=conf, iou=iou, classes=classes, agnostic=agnostic)
         given = [(image, as_frame(image, self._channels)) for image in images]
         frames = [frame for _, frame in given]
+        if self._tiling:
+            results = self._in_tiles(frames, self._tiling, settings)
+        else:
+            results = self._run(frames, settings)
+        for result, (image, _) in zip(results, given, strict=True):
+            result._remember(image)
+        return results
+
+    def _in_tiles(self, frames: Sequence[Frame], tiling: Tiling, settings: Postprocess) -> list[Result]:
+        grids = [tiling.tiles((frame.shape[0], frame.shape[1])) for frame in frames]
+        parts = [part for each in zip(frames, grids, strict=True) for part in views(*each, self._upload)]
+        results = iter(self._run(parts, settings))
+        return [tiling.merged([next(results) for _ in tiles], tiles, settings) for tiles in grids]
+
+    def _run(self, frames: Sequence[Frame], settings: Postprocess) -> list[Result]:
         results: list[Result] = []
         with self._lock:
             # A call that is interrupted leaves its lane half filled, and does not put it back.
@@ -142,19 +157,16 @@ class Predictor:
             if frames:
                 results += lane.run()
             self._lane = lane
-        for result, (image, _) in zip(results, given, strict=True):
-            result._remember(image)
         return results
 
-    def tiled(self, image: Any, *, overlap: float = OVERLAP, **options: Any) -> Detections:
+    def tiled(self, image: Any, *, overlap: float = OVERLAP, **options: Any) -> Any:
         """Finds a large image's objects in tiles of the engine's size and in the whole, and merges them.
 
+        An engine that restores images gives one image, stitched from its tiles.
         Neighbouring tiles share at least `overlap` of their side. `options` are those of `batch`.
         """
         tiling, frame = Tiling(self.manifest, overlap), as_frame(image, self._channels)
-        tiles = tiling.tiles((frame.shape[0], frame.shape[1]))
-        results = self.batch(views(frame, tiles, self._upload), **options)
-        found = merged(results, tiles, settings_for(self.manifest, **options))
+        (found,) = self._in_tiles([frame], tiling, settings_for(self.manifest, **options))
         found._remember(image)
         return found
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from trtx.formats.manifest import Manifest, Range
 from trtx.tasks import end2end
-from trtx.tasks.image.placement import Placement, Size, place, unmoved
+from trtx.tasks.image.placement import Placement, Size, check_fits, place, unmoved
 
 FRAME_SIZES = 4096  # whose geometry is remembered; a folder of photographs has hundreds
 
@@ -18,7 +18,7 @@ class Sizing:
         self.opt: Size = (manifest.image.opt[2], manifest.image.opt[3])
         # The size of frame that fills the network as it is.
         self.unscaled = self.opt
-        if manifest.preprocess.resize.startswith("letterbox"):
+        if manifest.preprocess.resize.startswith(("letterbox", "pad")):
             self.unscaled = (self._largest.max[2], self._largest.max[3])
         if manifest.end2end:  # which takes frames as they are. Here they are described as NCHW all the same.
             self.channels, self.unscaled = 3, self.opt
@@ -39,10 +39,14 @@ class Sizing:
             end2end.check_size(self._manifest, frame)
             return unmoved(frame)
         preprocess, step = self._manifest.preprocess, self._manifest.size_step
-        if not preprocess.resize.startswith("letterbox"):
-            return place(frame, self.opt, preprocess)
         largest = self.unscaled
-        height, width = (-(-side // step) * step for side in place(frame, largest, preprocess).size)
+        if preprocess.resize == "pad":
+            check_fits(size := frame, largest)
+        elif preprocess.resize.startswith("letterbox"):
+            size = place(frame, largest, preprocess).size
+        else:
+            return place(frame, self.opt, preprocess)
+        height, width = (-(-side // step) * step for side in size)
         sizes = [
             (max(height, shapes.min[2]), max(width, shapes.min[3]))
             for shapes in self._ranges

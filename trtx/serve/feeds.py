@@ -21,7 +21,7 @@ from trtx.formats.manifest import Postprocess
 from trtx.runtime.batching import Queue
 from trtx.runtime.crops import views
 from trtx.runtime.predictor import Predictor, results_of_tensors
-from trtx.runtime.tiling import Tiling, merged
+from trtx.runtime.tiling import Tiling
 from trtx.serve import nvjpeg
 from trtx.serve.decoders import Decoding
 from trtx.serve.multiplexing import Chunk, Feed
@@ -83,7 +83,7 @@ class Feeder:
         def merge() -> Sequence[Result | BaseException]:
             results = running()
             errors = [result for result in results if isinstance(result, BaseException)]
-            return errors[:1] or [merged(results, tiles, self.settings)]
+            return errors[:1] or [tiling.merged(results, tiles, self.settings)]
 
         return partial(_finish, [outcome], merge)
 

@@ -73,7 +73,9 @@ class Recording:
     def _draw(
         self, frame: np.ndarray | YuvFrame, result: Result | None, matrix: str, full_range: bool
     ) -> av.VideoFrame:
-        canvas = YuvCanvas(frame, self._fonts, matrix, full_range)
+        canvas = YuvCanvas(
+            frame if result is None else result._backdrop(frame), self._fonts, matrix, full_range
+        )
         if result is not None:
             result._draw(canvas)
         drawn = av.VideoFrame.from_numpy_buffer(canvas.pixels, "yuv420p")

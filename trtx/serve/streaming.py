@@ -64,7 +64,7 @@ def predict_in_chunks(
         if queue is None and any(map(_needs_queue, groups)):
             queue = stack.enter_context(predictor._queue(prepared=False))
         feeds = stack.enter_context(closing(Multiplexer()))
-        feeder = Feeder(predictor, decoding, queue, tiling, options)
+        feeder = Feeder(predictor, decoding, queue, tiling or Tiling.by_default(predictor.manifest), options)
         schedule = _Schedule(feeder, feeds, groups, patience, together)
         bar: tqdm | None = None
         stack.callback(lambda: None if bar is None else bar.close())

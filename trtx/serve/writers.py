@@ -69,6 +69,7 @@ class _Names:
 class Pictures:
     """Each image with its results drawn, as STEM.jpg, and each video as STEM.mp4.
 
+    A result with a file of its own, such as a depth map, has that written beside its image's drawing.
     The frames of several videos may come mixed, and `finish` says when each has ended.
     """
 
@@ -82,16 +83,22 @@ class Pictures:
         self._videos: dict[int, tuple[Recording, Outcome]] = {}
 
     def write(self, outcome: Outcome) -> None:
-        source = outcome.source
         if outcome.frame is None:
             return
-        if outcome.moment:
-            self._record(outcome, outcome.frame, outcome.moment)
+        result, moment, stem = outcome.results[0], outcome.moment, outcome.source.stem
+        if result._picture_format and moment:
+            self._record(outcome, outcome.frame, moment)
             return
-        picture = annotate(outcome.frame, outcome.results[0], self._fonts)
-        suffix, kind = (".jpg", "JPEG") if max(picture.size) <= _MAX_JPEG_SIDE else (".png", "PNG")
-        with files.replacing(self._names.free(self._folder, source.stem, suffix)) as (file,):
-            picture.save(file, kind, quality=92)
+        if result._picture_format:
+            picture = annotate(outcome.frame, result, self._fonts)
+            kind = result._picture_format if max(picture.size) <= _MAX_JPEG_SIDE else "PNG"
+            path = self._names.free(self._folder, stem, ".jpg" if kind == "JPEG" else ".png")
+            with files.replacing(path) as (file,):
+                picture.save(file, kind, quality=92)
+            stem = path.stem
+        if data := result._data():
+            stem += f"_{moment.index:06}" if moment else ""
+            files.write_bytes(self._names.free(self._folder, stem, data[0]), data[1])
 
     def _record(self, outcome: Outcome, frame: np.ndarray | YuvFrame, moment: Moment) -> None:
         from trtx.serve.recording import Recording  # FFmpeg takes a while to load

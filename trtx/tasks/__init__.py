@@ -8,7 +8,7 @@ from typing import Final
 
 from trtx.errors import TrtxError, suggest
 from trtx.graph.yolo import YoloDecode
-from trtx.tasks import classify, detect, obb, pose, segment
+from trtx.tasks import classify, depth, detect, embed, obb, pose, restore, segment, semantic, text
 from trtx.tasks.base import Head, Task, TaskInfo
 
 __all__ = ["TASKS", "Head", "Task", "TaskInfo", "named", "of_decoder"]
@@ -21,6 +21,11 @@ TASKS: dict[str, Task] = {
     "pose": pose.Pose(),
     "obb": obb.Obb(),
     "classify": classify.Classify(),
+    "semantic": semantic.Semantic(),
+    "depth": depth.Depth(),
+    "embed": embed.Embed(),
+    "restore": restore.Restore(),
+    "text": text.Text(),
 }
 _RAW = Task()
 

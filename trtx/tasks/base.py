@@ -33,6 +33,7 @@ class Head:
     masks: int = 0  # coefficients
     keypoints: tuple[int, ...] | None = None  # how many, and the values in each
     angle: bool = False
+    input: Shape = ()  # the first input's shape
 
     @property
     def point_size(self) -> int:
@@ -99,6 +100,11 @@ class Task:
     finds_objects = False  # its results are `Detections`
     reads_candidates = False  # its first output is rows like a yolo_layer's; an ONNX export's are decoded
     reads_logits = False  # its first output is one score for each class
+    stitches = False  # a frame larger than the network always runs in tiles, whose results `stitched` joins
+    # The values of `preprocess.resize` that suit it. The first is the default.
+    resizes: tuple[str, ...] = ("letterbox", "letterbox-corner", "crop", "stretch")
+    metric_options: tuple[str, ...] = ()  # the keywords of `metric`, each a flag of `trtx eval`
+    labels_remedy = "give one name for each class, in order; or check the task"
     half_input = False  # in FP16 its input may be FP16 too, and folded for the first convolution
     output_name = "output"  # what an imported netdef calls its first output
     default_size = 640  # for a checkpoint that does not state its own
@@ -127,6 +133,10 @@ class Task:
     ) -> Result:
         """Makes one image's result on the CPU. The outputs have no batch axis, and will be overwritten."""
         return Outputs({})
+
+    def stitched(self, results: Sequence[Any], tiles: np.ndarray) -> Result:
+        """Joins the results of a grid of tiles, which are rows of x1, y1, x2, y2 in reading order."""
+        raise NotImplementedError
 
     def output_pairs(
         self, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], manifest: Manifest

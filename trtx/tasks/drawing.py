@@ -84,6 +84,6 @@ class RgbCanvas(Canvas):
 
 def annotate(frame: np.ndarray | YuvFrame, result: Result, fonts: Fonts | None = None) -> Image.Image:
     """Draws on a copy of the frame. Pass the same `fonts` for every frame of a run, so that it warns once."""
-    canvas = RgbCanvas(frame, fonts or Fonts())
+    canvas = RgbCanvas(result._backdrop(frame), fonts or Fonts())
     result._draw(canvas)
     return canvas.picture

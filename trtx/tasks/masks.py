@@ -5,9 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pycocotools import mask as run_lengths
 
 from trtx.tasks.image.placement import Placement, Size
 from trtx.tasks.kernels import BLOCK, source
@@ -15,6 +16,12 @@ from trtx.tasks.nms import Suppression
 
 if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
+
+
+def run_length_json(mask: np.ndarray) -> dict[str, Any]:
+    """Returns a mask in COCO's compressed run-length form."""
+    encoded = run_lengths.encode(np.asfortranarray(mask, np.uint8))
+    return {"size": list(mask.shape), "counts": str(encoded["counts"], "ascii")}
 
 
 def regions(boxes: np.ndarray) -> np.ndarray:

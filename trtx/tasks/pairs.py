@@ -1,9 +1,14 @@
 """What a task asks to have compared, when an engine is checked against the reference."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+
+from trtx.formats.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
@@ -27,6 +32,15 @@ def by_name(actual: Mapping[str, object], expected: Mapping[str, object]) -> Ite
         if isinstance(found, np.ndarray) and isinstance(right, np.ndarray):
             exact = right.dtype.kind in "iub" and found.shape == right.shape
             yield choices(name, found, right) if exact else Pair(name, found, right)
+
+
+def warn_of_probabilities(scores: np.ndarray, manifest: Manifest) -> None:
+    """Warns if the reference's scores belie `postprocess.probabilities`, which no comparison would show."""
+    if (bounded := scores.min() >= 0 and scores.max() <= 1) != manifest.postprocess.probabilities:
+        log.warning(
+            "the network seems to give %s; if so, rebuild with --set postprocess.probabilities=%s",
+            *(("probabilities", "true") if bounded else ("logits", "false")),
+        )
 
 
 def choices(name: str, actual: np.ndarray, expected: np.ndarray) -> Pair:

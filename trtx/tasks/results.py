@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import weakref
 from collections.abc import Iterator, Sequence
@@ -47,13 +48,10 @@ class Result:
 
     outputs: dict[str, np.ndarray]  # those that the task does not read, each with its batch axis
     _image: Path | weakref.ref[Any] | None = None  # what `plot` draws on by default
+    _picture_format: str | None = "JPEG"  # in which `--save` writes its drawing, if it has one
 
     def to_json(self) -> dict[str, Any]:
-        # JSON has no NaN or infinity.
-        listed = {
-            name: np.where(np.isfinite(x), x.astype(object), np.array(None)).tolist()
-            for name, x in self.outputs.items()
-        }
+        listed = {name: finite(x) for name, x in self.outputs.items()}
         return self._json() | ({"outputs": listed} if listed else {})
 
     def plot(self, image: Any = None) -> np.ndarray:
@@ -90,8 +88,16 @@ class Result:
         """Returns what `trtx run` prints."""
         raise NotImplementedError
 
+    def _backdrop(self, frame: np.ndarray | YuvFrame) -> np.ndarray | YuvFrame:
+        """Returns the picture that `_draw` draws on. It may be of another size than the frame."""
+        return frame
+
     def _draw(self, canvas: Canvas) -> None:
-        """Draws itself on its frame."""
+        """Draws itself on its backdrop."""
+
+    def _data(self) -> tuple[str, bytes] | None:
+        """Returns the extension and contents of a file that `--save` writes, besides any drawing."""
+        return None
 
 
 class Ranked(Result):
@@ -155,6 +161,21 @@ class Outputs(Result):
             f"{name} {list(x.shape)}: {np.array2string(x.ravel(), threshold=12)}"
             for name, x in self.outputs.items()
         ]
+
+
+def finite(values: np.ndarray) -> Any:
+    """Returns the values as lists, with None for NaN and infinity, which JSON lacks."""
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+
+
+def npy(values: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()
+
+
+def png(picture: Image.Image) -> bytes:
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def describe(source: object, result: Result) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pycocotools import mask as run_lengths
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Buffer, Manifest, Postprocess
@@ -19,7 +18,7 @@ from trtx.tasks.base import DeviceOutput, GpuStage, Head, Metadata, MisfitError
 from trtx.tasks.detect import Detect, Detections, NmsStage
 from trtx.tasks.drawing import Canvas
 from trtx.tasks.image.placement import Placement
-from trtx.tasks.masks import Masking, Masks, decode, word_counts
+from trtx.tasks.masks import Masking, Masks, decode, run_length_json, word_counts
 from trtx.tasks.pairs import Pair, choices
 
 if TYPE_CHECKING:
@@ -41,9 +40,7 @@ class Instances(Detections):
         return super()._fields_at(indices) | {"_masks": self._masks.taken(self.boxes, indices)}
 
     def _json_extras(self) -> Iterator[dict[str, Any]]:
-        for mask in self.each_mask():
-            encoded = run_lengths.encode(np.asfortranarray(mask, np.uint8))
-            yield {"mask": {"size": list(mask.shape), "counts": str(encoded["counts"], "ascii")}}
+        return ({"mask": run_length_json(mask)} for mask in self.each_mask())
 
     def _draw(self, canvas: Canvas) -> None:
         if (size := (canvas.height, canvas.width)) != self._masks.frame:

@@ -107,7 +107,7 @@ def suppressed(driver, candidates, settings, runs=1, prototypes=None, **options)
     return results[0], masking.words
 
 
-@pytest.mark.parametrize("name", ["letterbox.cu", "nms.cu", "masks.cu"])
+@pytest.mark.parametrize("name", ["letterbox.cu", "nms.cu", "masks.cu", "maps.cu", "rows.cu"])
 @pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
 def test_nvrtc_compiles_them(name, architecture):
     bindings = pytest.importorskip("trtx.nvidia.cuda.with_bindings")

@@ -12,7 +12,7 @@ from tests.runtime.gpu.test_frame_types import cuda_array
 from tests.tasks.image.test_yuv import planes
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
-from trtx.runtime.tiling import Tiling, merged
+from trtx.runtime.tiling import Tiling
 from trtx.serve import streaming
 from trtx.tasks.image.yuv import YuvFrame
 
@@ -44,7 +44,7 @@ def cut_out(pixels, boxes):
 
 def tiled_on_the_host(predictor, pixels, settings):
     tiles = Tiling(predictor.manifest).tiles(pixels.shape[:2])
-    return merged(predictor.batch(cut_out(pixels, tiles)), tiles, settings)
+    return Tiling(predictor.manifest).merged(predictor.batch(cut_out(pixels, tiles)), tiles, settings)
 
 
 @pytest.mark.parametrize("kind", KINDS)

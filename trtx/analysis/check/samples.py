@@ -43,6 +43,8 @@ def sample(manifest: Manifest, number: int) -> Sample:
         frame, placement = cv2.resize(frame, size[::-1]), place(size, (height, width), manifest.preprocess)
         tensor = to_tensor(frame, placement, manifest.preprocess, channels)
         return Sample([np.stack([tensor] * batch_size)], frame, placement)
+    if manifest.preprocess.resize == "pad":  # which never scales
+        frame = cv2.resize(frame, sizing.opt[::-1], interpolation=cv2.INTER_AREA)
     frame = np.ascontiguousarray(from_bgr(frame, sizing.channels))
     placement = sizing.place((frame.shape[0], frame.shape[1]))
     # Blank images come first, so that a layer which reads the wrong one is caught.

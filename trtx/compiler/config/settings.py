@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 
+from trtx import tasks
 from trtx.formats.manifest import AnyCase, OneOrMore, Postprocess, Precision, Preprocess, Record, TaskName
 
 MAX_BATCH = 4096
@@ -157,5 +158,19 @@ class Settings(Record):
     workspace: Annotated[ByteSize, BeforeValidator(_megabytes), AfterValidator(_within_reach)] | None = None
     timing_cache: str | None = None
     tuning: Annotated[Tuning, BeforeValidator(all_or_none)] = Tuning()
-    preprocess: Preprocess = Preprocess()
+    preprocess: Preprocess = Field(default=Preprocess(), validate_default=True)
     postprocess: Annotated[Postprocess, BeforeValidator(_without_filter)] = Postprocess()
+
+    @field_validator("preprocess")
+    @classmethod
+    def _suited_to_task(cls, given: Preprocess, info: ValidationInfo) -> Preprocess:
+        """Gives the task's own way of resizing to a config that states none, and refuses an unfit one."""
+        name = info.data.get("task")
+        suited = tasks.named(name).resizes
+        if "resize" not in given.model_fields_set:
+            if given.resize != suited[0]:
+                given = given.model_copy(update={"resize": suited[0]})
+        elif name and given.resize not in suited:
+            raise ValueError(f"for task {name}, `resize` must be {' or '.join(suited)}")
+        # Padding resizes nothing, and only the linear sampler repeats an edge.
+        return given.model_copy(update={"interpolation": "linear"}) if given.resize == "pad" else given

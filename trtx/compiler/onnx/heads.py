@@ -59,7 +59,7 @@ def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
                 )
             classes, decoded_from = _decode(model, kind, shapes[0], head.extras, profiles)
             head = replace(head, shapes=[(shapes[0][0], -1, 6 + head.extras), *shapes[1:]], classes=classes)
-        task.check(head)
+        task.check(replace(head, input=profiles[0][model.inputs[0].name].opt))
     labels = describing.choose_labels(config, task, head, stated)
     step = 1 if task.reads_logits else _step(model, profiles)
     return Export(

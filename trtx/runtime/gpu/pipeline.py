@@ -48,7 +48,9 @@ class Pipeline:
             DeviceOutput(self.context.shapes[x.name], self.context.buffers[x.name].pointer)
             for x in manifest.outputs[: task.outputs]
         ]
-        on_gpu = gpu_nms and not (manifest.tensorrtx or manifest.end2end)
+        # The kernels read float32, and an ONNX model's outputs may be float16.
+        readable = all(x.dtype == "float32" for x in manifest.outputs[: task.outputs])
+        on_gpu = gpu_nms and readable and not (manifest.tensorrtx or manifest.end2end)
         self._stage = task.gpu_stage(driver, manifest, outputs, shape[2:]) if on_gpu else None
         self._outputs: dict[str, np.ndarray] = {}  # those that are downloaded
         for tensor in extra_outputs(manifest) if self._stage else manifest.outputs:

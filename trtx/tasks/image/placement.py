@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Preprocess
 
 Size: TypeAlias = tuple[int, int]  # height, width
@@ -34,6 +35,8 @@ def place(frame: Size, network: Size, preprocess: Preprocess, within: Size | Non
     """A letterboxed frame is scaled to fit `within`, by default the network's size."""
     if preprocess.resize == "crop":
         return _cropped(frame, network, preprocess)
+    if preprocess.resize == "pad":  # where the window passes the frame's edge, that edge is repeated
+        return Placement(frame, network, (0, 0), network, (0, 0), network, (1, 1))
     if preprocess.resize == "stretch":
         return Placement(
             frame, network, (0, 0), frame, (0, 0), network, (network[0] / frame[0], network[1] / frame[1])
@@ -43,6 +46,15 @@ def place(frame: Size, network: Size, preprocess: Preprocess, within: Size | Non
     height, width = (max(1, round(side * gain) if centred else int(side * gain)) for side in frame)
     corner = ((network[0] - height) // 2, (network[1] - width) // 2) if centred else (0, 0)
     return Placement(frame, network, (0, 0), frame, corner, (height, width), (gain, gain))
+
+
+def check_fits(frame: Size, network: Size) -> None:
+    """Refuses a frame of which `resize: pad` would show the network only a corner."""
+    if frame[0] > network[0] or frame[1] > network[1]:
+        raise TrtxError(
+            f"an image of {list(frame)} is larger than the engine's {list(network)}, and is never scaled",
+            "call the predictor or use `trtx run`, which cut it into tiles; or build for a larger --size",
+        )
 
 
 def _cropped(frame: Size, network: Size, preprocess: Preprocess) -> Placement:

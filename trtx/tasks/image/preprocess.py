@@ -49,6 +49,9 @@ def _resized(frame: np.ndarray, placement: Placement, preprocess: Preprocess) ->
     (top, left), (height, width) = placement.origin, placement.window
     if preprocess.interpolation == "linear":
         window = np.ascontiguousarray(frame[int(top) : int(top + height), int(left) : int(left + width)])
+        if preprocess.resize == "pad":
+            beyond = [(0, side - has) for side, has in zip(placement.size, window.shape, strict=False)]
+            return np.pad(window, [*beyond, (0, 0)], "edge")
         return cv2.resize(window, placement.size[::-1], interpolation=cv2.INTER_LINEAR)
     if frame.ndim == 3 and frame.shape[2] != 3:  # Pillow would take a band for alpha
         return np.dstack([_resized(band, placement, preprocess) for band in np.moveaxis(frame, 2, 0)])

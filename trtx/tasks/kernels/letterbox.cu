@@ -73,8 +73,10 @@ __device__ void sample_linear(const Frame& frame, const Reader& read, int y, int
     const auto blend = [&](int row, int weight) {
         if (weight == 0) return;
         int first[3], second[3] = {};
-        read(top + row, left + columns.first, first);
-        if (columns.second_weight) read(top + row, left + columns.second, second);
+        // With `resize: pad` the window passes the frame's edge, which is repeated.
+        row = min(top + row, frame.height - 1);
+        read(row, min(left + columns.first, frame.width - 1), first);
+        if (columns.second_weight) read(row, left + columns.second, second);
         for (int channel = 0; channel < 3; ++channel) {
             const int line = first[channel] * columns.first_weight + second[channel] * columns.second_weight;
             sum[channel] += weight * (line >> 4) >> 16;

@@ -12,8 +12,8 @@ from trtx.tasks.classify import Classes
 
 MAX_BYTES = 1 << 28
 # Names and classes may both hold spaces and commas, so a row is split after the image's extension.
-_IMAGE = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(finding.IMAGE_SUFFIXES)) + ")"
-_SPLIT = re.compile(rf'({_IMAGE})"?[\s,;]+', re.IGNORECASE)
+IMAGE = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(finding.IMAGE_SUFFIXES)) + ")"
+_SPLIT = re.compile(rf'({IMAGE})"?[\s,;]+', re.IGNORECASE)
 
 
 class Accuracy:
@@ -79,7 +79,7 @@ def _listed(folder: Path, annotations: Path) -> dict[Path, str]:
         place = Place(str(annotations), number)
         parts = _SPLIT.split(line, maxsplit=1)
         if len(parts) != 3 or not (name := parts[2].strip('",; ')):
-            if row == 0 and not re.search(_IMAGE, line, re.IGNORECASE):  # the columns' titles
+            if row == 0 and not re.search(IMAGE, line, re.IGNORECASE):  # the columns' titles
                 continue
             raise TrtxError("is not an image and its class", "write rows such as `cat.jpg 281`", place=place)
         path = folder / (parts[0].removeprefix('"') + parts[1]).replace("\\", "/")
