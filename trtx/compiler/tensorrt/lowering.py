@@ -101,11 +101,7 @@ def _constant(op: ops.Constant, net: Recipe) -> Tensor:
     if op.type == "int32":
         integers = Weights(op.value.name, net.graph.values[op.value.name], "int32")
         return net.add_untyped("constant", op.value.shape, integers)
-    constant = net.constant(op.value, len(op.value.shape))
-    choosing = (node for node in net.graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
-    if any(net.node.name in node.inputs for node in choosing):  # a threshold must not be rounded
-        net.hold_in_fp32(constant)
-    return constant
+    return net.constant(op.value, len(op.value.shape))
 
 
 @_lower.register
@@ -323,8 +319,10 @@ def _gather(op: ops.Gather, net: Recipe, x: Tensor, indices: Tensor) -> Tensor:
             "slice", tensor, (0,) * len(size), tuple(map(abs, size)), steps, set_input=computed
         )
 
-    x, indices = expanded(x, net.input_shape(0)), expanded(indices, net.input_shape(1))
-    return net.add("gather_v2", x, indices, Member("GatherMode", "ELEMENT"), axis=op.axis)
+    whole, indices = expanded(x, net.input_shape(0)), expanded(indices, net.input_shape(1))
+    if whole is not x and net.node.type == "float":
+        net.hold_in_fp32(whole)
+    return net.add("gather_v2", whole, indices, Member("GatherMode", "ELEMENT"), axis=op.axis)
 
 
 @_lower.register
