@@ -9,6 +9,8 @@ from trtx.importer.leaves import literal
 from trtx.netdef.parsing import VERSION
 from trtx.netdef.syntax import Definition, Expression, Line
 
+MAX_COLUMNS = 120
+
 
 def netdef_text(
     inputs: Mapping[str, object],
@@ -33,7 +35,29 @@ def netdef_text(
         *_section("layers", map(_line_text, layers)),
         f"outputs: [{', '.join(outputs)}]",
     ]
-    return "\n".join(rows) + "\n"
+    return "\n".join(_wrapped(row) for text in rows for row in text.split("\n")) + "\n"
+
+
+def _wrapped(row: str) -> str:
+    """Break a long row after commas. YAML reads each break in a value or a list as a space."""
+    if len(row) <= MAX_COLUMNS or "#" in row:
+        return row
+    indent = row[: len(row) - len(row.lstrip())]
+    key, colon, value = row.partition(": ")
+    if not colon:  # a signature, which as a key can take several lines only after a `?`
+        return f"{_filled(f'{indent}? {row.strip()[:-1]}', indent)}\n{indent}:" if row.endswith("):") else row
+    return _filled(value, indent, key + colon)
+
+
+def _filled(text: str, indent: str, start: str = "") -> str:
+    first, *pieces = re.split(r"(?<=,) (?=\S)", text)
+    rows = [start + first]
+    for piece in pieces:
+        if len(rows[-1]) + len(piece) < MAX_COLUMNS:
+            rows[-1] += f" {piece}"
+        else:
+            rows.append(f"{indent}    {piece}")
+    return "\n".join(rows)
 
 
 def definition_text(definition: Definition) -> str:

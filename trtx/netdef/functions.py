@@ -272,7 +272,14 @@ def view(site: Site, x: Node, *, to: Sizes) -> Node:
 
 
 @function("attention")
-def attention(site: Site, q: Node, k: Node, v: Node, *, heads: Count, scale: float | None = None) -> Node:
+def attention(
+    site: Site, q: Node, k: Node, v: Node, *, heads: Count | None = None, scale: float | None = None,
+    mask: Node | None = None,
+) -> Node:  # fmt: skip
+    """Without `heads`, the tensors hold their heads apart already, on the axes before the tokens."""
+    if heads is None:
+        return _attended(site, q, k, v, scale, mask)
+
     def by_head(x: Node) -> Node:  # [batch, heads, tokens, features]
         if len(x.shape) != 3 or fixed(x.shape[2], "the feature count") % heads:
             raise TrtxError(
@@ -283,13 +290,22 @@ def attention(site: Site, q: Node, k: Node, v: Node, *, heads: Count, scale: flo
             "heads", ops.Shuffle(None, (*x.shape[:2], heads, x.shape[2] // heads), (0, 2, 1, 3)), x
         )
 
-    q, k, v = by_head(q), by_head(k), by_head(v)
-    scale = fixed(q.shape[3], "the feature count") ** -0.5 if scale is None else scale
-    # Scaling before the product keeps the scores within FP16's range.
-    scores = matmul(site, elementwise(site, "mul", q, scale), k, transpose=True)
-    mixed = matmul(site, softmax(site, scores, axis=-1), v)
+    mixed = _attended(site, by_head(q), by_head(k), by_head(v), scale, mask)
     batch, _, tokens, features = mixed.shape
     return site.add("attention", ops.Shuffle((0, 2, 1, 3), (batch, tokens, features * heads)), mixed)
+
+
+def _attended(site: Site, q: Node, k: Node, v: Node, scale: float | None, mask: Node | None) -> Node:
+    scale = fixed(q.shape[-1], "the feature count") ** -0.5 if scale is None else scale
+    # Scaling before the product keeps the scores within FP16's range.
+    scores = matmul(site, elementwise(site, "mul", q, scale), k, transpose=True)
+    if mask and len(mask.shape) == len(scores.shape) and mask.shape[0] not in (1, scores.shape[0]):
+        # Each image is several windows, and the mask has an entry for each of one image's.
+        apart = view(site, scores, to=(-1, mask.shape[0], *scores.shape[1:]))
+        scores = view(site, elementwise(site, "add", apart, mask), to=scores.shape)
+    elif mask:
+        scores = elementwise(site, "add", scores, mask)
+    return matmul(site, softmax(site, scores, axis=-1), v)
 
 
 @function("yolo_layer")

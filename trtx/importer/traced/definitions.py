@@ -6,9 +6,11 @@ Blocks of the same structure share one definition, which has a parameter for eac
 import ast
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from trtx.errors import Place
 from trtx.importer import trees, writer
@@ -22,6 +24,7 @@ from trtx.netdef.arguments import FUNCTIONS
 from trtx.netdef.syntax import Definition, Expression, Line, parse_signature
 
 _OPERATORS = {"+": ast.Add(), "-": ast.Sub(), "*": ast.Mult(), "/": ast.Div(), "**": ast.Pow()}
+MAX_PARAMETERS = 6  # with more, separate definitions are easier to read than a shared one
 _HERE = Place("the traced module")
 
 
@@ -51,7 +54,7 @@ def write(
     for term in top.terms():
         if term.block:
             groups[term.function, term.block.structure()].append(term)
-    definitions = [builder.define(calls) for calls in groups.values()]
+    definitions = [builder.define(calls) for group in groups.values() for calls in _sharing(group)]
 
     # These share a namespace with the modules, so a probe would pair them with any of the same name.
     taken = {*outline.known, *(line.key for line in top.lines)}
@@ -65,6 +68,22 @@ def write(
     layers = builder.body(top, names, taken, latest=None)
     text = writer.netdef_text(shapes, layers, results, use=use, ignore=ignore, define=definitions)
     return Written(text, list(shapes), results)
+
+
+def _sharing(calls: list[Term]) -> Iterator[list[Term]]:
+    """Yield the groups of these calls that share a definition. The blocks inside them are defined already."""
+    alike: dict[object, dict[Term, list[str]]] = defaultdict(dict)
+    for call in calls:
+        assert call.block
+        terms = (term for line in call.block.lines for term in line.term.walk())
+        values = [literal(held[key]) for term in terms for _, held, key in term.slots()]
+        alike[call.block.structure()][call] = values
+    for group in alike.values():
+        varying = {column for column in zip(*group.values(), strict=True) if len(set(column)) > 1}
+        parts = defaultdict(list)
+        for call, values in group.items():
+            parts[tuple(values) if len(varying) > MAX_PARAMETERS else ()].append(call)
+        yield from parts.values()
 
 
 def _input_shape(x: Step, first: Step, names: dict[Step, str]) -> list[Any]:
@@ -144,8 +163,12 @@ class _Builder:
             return names[step]
 
         def spelt(x: Any) -> Any:
+            if isinstance(x, Step):
+                return Verbatim(name_of(x))
             if isinstance(x, Formula):
                 return Verbatim(x.text.format(*map(name_of, x.tensors)))
+            if isinstance(x, float) and abs(x) < 1e38:  # a graph holds it in float32, so fewer digits will do
+                return float(str(np.float32(x)))
             return list(map(spelt, x)) if isinstance(x, list) else x
 
         def tree(x: Term | Step | Formula | float) -> ast.expr:

@@ -17,7 +17,21 @@ from trtx.importer.traced.steps import Constant, Formula, Frame, Step, tensors_i
 from trtx.importer.traced.translation import Trace
 
 MAX_TERMS = 4  # calls on one line
-_WORDS = ("true", "false", "none", "null", "nearest", "bilinear", "bicubic", "border", "reflection", "_")
+MAX_WIDTH = 100  # characters of those calls, roughly
+_WORDS = (
+    "true",
+    "false",
+    "none",
+    "null",
+    "nearest",
+    "bilinear",
+    "bicubic",
+    "border",
+    "reflection",
+    "float",
+    "int32",
+    "_",
+)
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "Param": "constant"}
 
 
@@ -70,6 +84,8 @@ class Block:
         numbers = {step: index for index, step in enumerate(given)}
 
         def form(x: Any) -> Any:
+            if isinstance(x, Step):
+                return of(x)
             if isinstance(x, Formula):
                 return x.text, *map(of, x.tensors)
             return tuple(map(form, x)) if tensors_in([x]) else None
@@ -215,7 +231,8 @@ class Outline:
         for term in (line.term for line in block.lines if not line.term.block):
             for index, operand in enumerate(term.operands):
                 source = inlinable.get(operand) if isinstance(operand, Step) else None
-                if source and len([*term.walk(), *source.term.walk()]) <= MAX_TERMS:
+                terms = [*term.walk(), *source.term.walk()] if source else []
+                if source and len(terms) <= MAX_TERMS and sum(map(_width, terms)) <= MAX_WIDTH:
                     term.operands[index] = source.term
                     moved.add(source.key)
         block.lines = [line for line in block.lines if line.key not in moved]
@@ -254,6 +271,20 @@ class Outline:
             lines[start : end + 1] = [
                 Statement(name, Term("repeat", [lines[start].term], settings), last.gives)
             ]
+
+
+def _width(term: Term) -> int:
+    """Estimate a call's length as text. It counts no digits, so that blocks of any sizes break alike."""
+
+    def length(x: Any) -> int:
+        if isinstance(x, list):
+            return sum(map(length, x))
+        return (
+            0 if isinstance(x, Term) else len(re.sub(r"\d", "", x.text)) + 3 if isinstance(x, Formula) else 4
+        )
+
+    settings = (len(name) + length(value) for name, value in term.settings.items())
+    return len(term.function) + length(term.operands) + sum(settings)
 
 
 def _are_equal(a: Term, b: Term) -> bool:

@@ -13,6 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from trtx.errors import TrtxError
 from trtx.importer.traced.sizes import BATCH, ShortFormulas
+from trtx.importer.traced.tidying import tidied
 from trtx.importer.traced.translation import Trace, translate
 from trtx.importer.traced.unknown import unknown_error
 
@@ -120,8 +121,8 @@ def _trace(module: torch.nn.Module, inputs: Tensors, free_batch: bool, free_side
         with suppress(TrtxError):
             with ShortFormulas():
                 program = _export(module, inputs, axes)
-            return translate(program, module, True)
-    return translate(_export(module, inputs, [batch] * len(inputs)), module, False)
+            return tidied(translate(program, module, True))
+    return tidied(translate(_export(module, inputs, [batch] * len(inputs)), module, False))
 
 
 def _export(module: torch.nn.Module, inputs: Tensors, free_axes: list[list[int]]) -> ExportedProgram:

@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 from trtx.errors import TrtxError
-from trtx.importer.traced import arithmetic, layers, layout, sampling, sequences  # noqa: F401  (they fill the table)
+from trtx.importer.traced import arithmetic, indexing, layers, layout, sampling, sequences  # noqa: F401  (they fill the table)
 from trtx.importer.traced.formulas import is_writable
 from trtx.importer.traced.sizes import Symbols, has_sides, in_example, is_symbolic
 from trtx.importer.traced.steps import (
