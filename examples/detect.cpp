@@ -1,90 +1,69 @@
-// Runs a detector built with `--layout tensorrtx`, and prints x1 y1 x2 y2 score class for each object.
-// docs/deploying.md says how to compile it.
+// Runs a detector built with `--layout end2end`, and prints x1 y1 x2 y2 score class for each object.
+#include "support.hpp"
+using namespace nvinfer1;
 
-#include <NvInferRuntime.h>
-#include <cuda_runtime_api.h>
-#include <dlfcn.h>
-
-#include <iterator>
-#include <memory>
-
-#include "boxes.hpp"
-
-namespace {
-
-class Logger : public nvinfer1::ILogger {
-    void log(Severity severity, const char* message) noexcept override {
-        if (severity <= Severity::kERROR) std::fprintf(stderr, "TensorRT says: %s\n", message);
-    }
-} logger;
-
-void require(bool holds, const std::string& otherwise) {
-    if (!holds) throw std::runtime_error(otherwise);
-}
-
-void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
-
-size_t volume(const nvinfer1::Dims& shape) {
-    size_t count = 1;
-    for (int axis = 0; axis < shape.nbDims; ++axis) count *= shape.d[axis];
-    return count;
-}
-
-void detect(const std::string& engine_path, const Picture& picture) {
-    std::ifstream file(engine_path, std::ios::binary);
-    require(file.is_open(), engine_path + " cannot be read");
-    const std::vector<char> plan(std::istreambuf_iterator<char>(file), {});
+int main(int count, char** words) {
+    require(count >= 5, "usage: detect ENGINE PICTURE.ppm CONF IOU [PLUGIN.so]...");
+    const Frame frame = read_ppm(words[2]);
+    const float conf = fraction(words[3]), iou = fraction(words[4]);
+    const std::vector<char> plan = read_file(words[1]);
+    for (int index = 5; index < count; ++index)  // a plugin library registers itself as it loads
+        if (!dlopen(words[index], RTLD_NOW)) require(false, dlerror());
     check(cudaSetDevice(0));  // with no driver, TensorRT 8.6 would crash
-    const std::unique_ptr<nvinfer1::IRuntime> runtime(nvinfer1::createInferRuntime(logger));
-    require(bool(runtime), "TensorRT cannot start; run `trtx doctor`");
-    const std::unique_ptr<nvinfer1::ICudaEngine> engine(runtime->deserializeCudaEngine(plan.data(), plan.size()));
-    require(bool(engine), engine_path + " does not load; name its plugin library, or rebuild it on this machine");
+    const std::unique_ptr<IRuntime> runtime(createInferRuntime(logger));
+    const std::unique_ptr<ICudaEngine> engine(runtime ? runtime->deserializeCudaEngine(plan.data(), plan.size()) : nullptr);
+    const std::unique_ptr<IExecutionContext> context(engine ? engine->createExecutionContext() : nullptr);
+    require(bool(context), words[1], " does not load; name its plugin libraries, or rebuild it on this machine");
 
-    std::vector<std::string> names;
-    for (int index = 0; index < engine->getNbIOTensors(); ++index) names.push_back(engine->getIOTensorName(index));
-    auto has = [&](const char* name) { return std::count(names.begin(), names.end(), name) > 0; };
-    const bool yolov5 = has("prob");
-    const char *input = yolov5 ? "data" : "images", *output = yolov5 ? "prob" : "output";
-    require(has(input) && has(output) && engine->getTensorShape(output).nbDims == 4,
-            engine_path + " has other tensors; rebuild it with --layout tensorrtx");
-
-    const std::unique_ptr<nvinfer1::IExecutionContext> context(engine->createExecutionContext());
-    require(bool(context), "TensorRT cannot create a context; free some GPU memory");
-    nvinfer1::Dims shape = engine->getTensorShape(input);
-    shape.d[0] = 1;
-    require(shape.d[1] == 3 && context->setInputShape(input, shape), engine_path + " does not take one colour image");
-
-    std::vector<std::shared_ptr<void>> memory;
-    for (const std::string& name : names) {
-        void* pointer = nullptr;
-        check(cudaMalloc(&pointer, volume(context->getTensorShape(name.c_str())) * sizeof(float)));
-        memory.emplace_back(pointer, cudaFree);
-        context->setTensorAddress(name.c_str(), pointer);
+    struct Tensor { void *host, *device; size_t bytes; };  // pinned memory, and its twin on the GPU
+    std::map<std::string, Tensor> tensors;
+    for (int index = 0; index < engine->getNbIOTensors(); ++index) tensors[engine->getIOTensorName(index)] = {};
+    require(tensors.count("iou") && !tensors.count("angles"), "build a detector of upright boxes with --layout end2end");
+    const Dims min = engine->getProfileShape("frames", 0, OptProfileSelector::kMIN);
+    const Dims max = engine->getProfileShape("frames", 0, OptProfileSelector::kMAX);
+    require(min.d[1] <= frame.height && frame.height <= max.d[1] && min.d[2] <= frame.width && frame.width <= max.d[2],
+            "the frame is ", frame.height, 'x', frame.width, " (height x width), and the engine takes from ", min.d[1], 'x',
+            min.d[2], " to ", max.d[1], 'x', max.d[2], "; resize it, or rebuild the engine with other --frames");
+    for (const char* name : {"frames", "conf", "iou", "agnostic", "class_filter"}) {
+        Dims shape = engine->getTensorShape(name);
+        shape.d[0] = 1;
+        if (shape.nbDims == 4) shape.d[1] = frame.height, shape.d[2] = frame.width;
+        require(context->setInputShape(name, shape), "the engine does not take one frame; rebuild it with --batch 1");
     }
-    auto address = [&](const char* name) { return memory[std::find(names.begin(), names.end(), name) - names.begin()].get(); };
+    for (auto& [name, tensor] : tensors) {
+        const Dims shape = context->getTensorShape(name.c_str());
+        tensor.bytes = name == "frames" ? 1 : 4;
+        for (int axis = 0; axis < shape.nbDims; ++axis) tensor.bytes *= shape.d[axis];
+        check(cudaMallocHost(&tensor.host, tensor.bytes));
+        check(cudaMalloc(&tensor.device, tensor.bytes));
+        context->setTensorAddress(name.c_str(), tensor.device);
+    }
+    auto floats = [&](const char* name) { return static_cast<float*>(tensors.at(name).host); };
+    auto ints = [&](const char* name) { return static_cast<int*>(tensors.at(name).host); };
+    *floats("conf") = conf, *floats("iou") = iou, *ints("agnostic") = 0;
+    std::fill_n(ints("class_filter"), tensors["class_filter"].bytes / 4, 1);
 
-    const Letterbox placed{picture, int(shape.d[3]), int(shape.d[2])};
-    const std::vector<float> image = placed.tensor();
-    std::vector<float> buffer(volume(context->getTensorShape(output)));
     cudaStream_t stream;
     check(cudaStreamCreate(&stream));
-    check(cudaMemcpyAsync(address(input), image.data(), image.size() * sizeof(float), cudaMemcpyHostToDevice, stream));
-    require(context->enqueueV3(stream), "TensorRT could not run the engine");
-    check(cudaMemcpyAsync(buffer.data(), address(output), buffer.size() * sizeof(float), cudaMemcpyDeviceToHost, stream));
+    auto upload = [&](Tensor x) { check(cudaMemcpyAsync(x.device, x.host, x.bytes, cudaMemcpyHostToDevice, stream)); };
+    auto download = [&](Tensor x) { check(cudaMemcpyAsync(x.host, x.device, x.bytes, cudaMemcpyDeviceToHost, stream)); };
+    for (const auto& [name, tensor] : tensors) upload(tensor);
+    require(context->enqueueV3(stream), "TensorRT could not run the engine");  // it must run once before a capture
     check(cudaStreamSynchronize(stream));
-    check(cudaStreamDestroy(stream));
-    print(suppress(buffer, yolov5), placed);
-}
+    cudaGraph_t captured;
+    cudaGraphExec_t graph;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    upload(tensors["frames"]);
+    require(context->enqueueV3(stream), "TensorRT could not capture the engine");
+    for (const char* name : {"count", "boxes", "scores", "classes"}) download(tensors.at(name));
+    check(cudaStreamEndCapture(stream, &captured));
+    check(cudaGraphInstantiateWithFlags(&graph, captured, 0));
 
-}  // namespace
-
-int main(int count, char** words) try {
-    require(count >= 3, "usage: detect ENGINE PICTURE.ppm [PLUGIN.so]...");
-    // A plugin library registers itself as it is loaded.
-    for (int index = 3; index < count; ++index)
-        if (!dlopen(words[index], RTLD_NOW)) throw std::runtime_error(dlerror());
-    detect(words[1], read_ppm(words[2]));
-} catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 2;
+    // For each frame of this size: write it to the pinned memory, launch the graph, wait, and read the objects.
+    std::copy(frame.pixels.begin(), frame.pixels.end(), static_cast<char*>(tensors["frames"].host));
+    run([&] { check(cudaGraphLaunch(graph, stream)), check(cudaStreamSynchronize(stream)); });
+    for (int object = 0; object < *ints("count"); ++object) {
+        std::copy_n(floats("boxes") + 4 * object, 4, std::ostream_iterator<float>(std::cout, " "));
+        std::cout << floats("scores")[object] << ' ' << ints("classes")[object] << '\n';
+    }
 }

@@ -112,6 +112,35 @@ def test_a_tuned_input_is_folded_and_in_fp16(rtx, tmp_path):
     np.testing.assert_allclose(tensor[6:9], frame[1::2, ::2, ::-1].transpose(2, 0, 1) / 255, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["yolov8-seg", "classifier"])
+def test_an_end2end_engine_is_one_model_with_no_python(name, tmp_path, caplog):
+    config = (
+        models.classifier(tmp_path, "labels: [a, b]", classes=2)
+        if name == "classifier"
+        else networks.write(tmp_path, name)
+    )
+    built, folder = trtx.build(config, backend="cpu", batch="1:2:4", layout="end2end"), tmp_path / "models"
+    assert triton.export(for_tensorrt(built), folder, "a") == folder / "a"
+    (model,) = configs(folder).values()
+    assert (model.platform, model.max_batch_size, model.HasField("dynamic_batching")) == (
+        "tensorrt_plan",
+        4,
+        True,
+    )
+    assert (model.input[0].name, model.input[0].dims) == ("frames", [-1, -1, 3])
+    assert "TYPE_UINT8" in str(model.input[0])
+    tensors = (*built.manifest.inputs, *built.manifest.outputs)
+    assert [(x.name, (-1, *x.dims)) for x in (*model.input, *model.output)] == [
+        (x.name, x.shape) for x in tensors
+    ]
+    assert not any(x.label_filename for x in model.output)
+    assert not {".py", ".zip"} & {path.suffix for path in folder.rglob("*")}
+    assert "pip" not in caplog.text
+    python = PluginInfo(name="EndToEnd_TRT", version="trtx-1", kind="python")
+    with pytest.raises(TrtxError, match="rebuild it with --plugin cpp"):
+        triton.export(for_tensorrt(built, plugins=(python,)), folder, "a")
+
+
 def test_what_triton_cannot_load_is_refused_with_every_remedy(tmp_path):
     built = trtx.build(models.detector(tmp_path), backend="cpu", batch=4)
     with pytest.raises(TrtxError, match=r"(?s)CPU engine.*--backend tensorrt"):

@@ -29,7 +29,7 @@ COMMANDS = {
     "eval": "measure an engine's mAP, or its top-1 and top-5 accuracy",
     "bench": "time an engine by stage",
     "plugin": "test a plugin against its reference, or build its library",
-    "export": "write a Triton model repository for an engine",
+    "export": "write what Triton or DeepStream needs to run an engine",
     "doctor": "report the driver, GPU, TensorRT and compiler, and what to install",
     "sample": "build a sample of the tutorial, and compare it with its PyTorch module",
     "demo": "download ResNet-18, build it and classify a photograph",

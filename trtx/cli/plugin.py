@@ -14,7 +14,7 @@ from trtx.errors import TrtxError
 from trtx.formats import files, manifest
 from trtx.graph import dims
 from trtx.nvidia import cuda, nvinfer, plugins
-from trtx.nvidia.plugins import compiler, records
+from trtx.nvidia.plugins import compiler, shipping
 
 _ANY_GPU = "sm_80"  # to compile for, where there is none
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     test.add_argument("--backend", type=str.lower, choices=["auto", "tensorrt", "cpu"], default="auto")
     test.add_argument("--plugin", type=str.lower, choices=["auto", "cpp", "python"], default="auto")
 
-    summary = "write a plugin's C++ library, for trtexec, DeepStream and your own programs"
+    summary = "write a plugin's C++ library and its source, for trtexec and your own programs"
     build = actions.add_parser("build", help=summary, description=summary)
     build.set_defaults(action=_build)
     default = plugins.BUILT_IN[0].definition.name
@@ -136,12 +136,7 @@ def _build(arguments: argparse.Namespace) -> int:
                 plugin.definition for plugin in plugins.script(name, trusted=True).plugins().values()
             ]
         major, architecture = arguments.tensorrt or _installed_major(), _architecture(arguments)
-        paths = [
-            records.copy_library(
-                compiler.library(one, major, architecture), folder / records.library_name(one)
-            )
-            for one in definitions
-        ]
+        paths = shipping.write(shipping.for_definitions(definitions, major, architecture), folder)
     print(*paths, sep="\n")
     return 0
 

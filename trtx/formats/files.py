@@ -5,8 +5,8 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -69,6 +69,23 @@ def existing_parent(path: Path) -> Path:
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as (file,):
         file.write(data)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Writes all the files or none, and leaves no new folder behind if it fails."""
+    new: set[Path] = set()
+    try:
+        for path in contents:
+            check_writable(path)
+            new |= {parent for parent in path.parents if not parent.exists()}
+        with replacing(*contents) as drafts:
+            for draft, data in zip(drafts, contents.values(), strict=True):
+                draft.write(data)
+    except BaseException:
+        for folder in sorted(new, reverse=True):  # Triton refuses to start on a model's empty folder
+            with suppress(OSError):
+                folder.rmdir()
+        raise
 
 
 @contextmanager
@@ -138,6 +155,7 @@ _KINDS = {
     ),
     "page": _Kind("a web page", rb"(?i)\s*<!doctype html", (".html", ".htm")),
     "library": _Kind("a shared library", rb"\x7fELF"),
+    "source": _Kind("a source file that trtx wrote", rb"(//|#!/bin/sh\n#) Written by trtx\."),
     "tensor": _Kind("a tensor", rb"\x93NUMPY|\xe2\xe2\xcf\xfc"),
     "archive": _Kind("an archive of tensors", rb"PK\x03\x04.{26}[^\0]*\.npy"),
     "picture": _Kind("a picture", rb"\x89PNG|P5\s"),

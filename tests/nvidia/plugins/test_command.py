@@ -1,7 +1,6 @@
 """`trtx plugin test` and `trtx plugin build`."""
 
 import ctypes
-import os
 import re
 from pathlib import Path
 
@@ -9,13 +8,13 @@ import numpy as np
 import pytest
 
 import trtx
+from tests.headers import ROOTS
 from trtx.analysis import plugin_tests
 from trtx.formats import manifest
 from trtx.nvidia import cuda, plugins
 from trtx.nvidia.plugins import compiler
 
 ENGINES = {"customScalar": 12, "customLeakyReLU": 12, "Equal": 4, "subsample.py": 2}  # in each precision
-ROOTS = list(filter(None, os.environ.get("TRTX_TEST_HEADERS", "").split(os.pathsep)))
 
 
 @pytest.mark.parametrize("name", ENGINES)

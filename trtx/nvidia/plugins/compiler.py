@@ -26,6 +26,11 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which(str(toolkit / "bin" / "nvcc"))
 
 
+def options(definition: Definition) -> tuple[str, ...]:
+    """Returns nvcc's options for this plugin's library, on any machine."""
+    return _OPTIONS + definition.nvcc_options
+
+
 def library(definition: Definition, tensorrt_major: int, architecture: str) -> Path:
     """Returns the shared library for this TensorRT and GPU (`sm_90`), from the cache or newly compiled."""
     source, program = definition.library_source, find_nvcc()
@@ -37,7 +42,7 @@ def library(definition: Definition, tensorrt_major: int, architecture: str) -> P
         raise TrtxError(
             f"{definition.name} cannot be compiled without nvcc", "install the CUDA toolkit, or set CUDA_HOME"
         )
-    how = files.cache_path("plugins", nvcc.version(program), _OPTIONS + definition.nvcc_options, suffix=".so")
+    how = files.cache_path("plugins", nvcc.version(program), options(definition), suffix=".so")
     path = what.with_name(f"{what.name}-{how.name}")
     if not path.exists():
         files.write_bytes(path, _compile(program, definition, tensorrt_major, architecture))
@@ -63,7 +68,7 @@ def _compile(program: str, definition: Definition, tensorrt_major: int, architec
     with files.refusing(Path("the temporary folder")), tempfile.TemporaryDirectory() as folder:
         Path(folder, "plugin.cu").write_text(source, encoding="utf-8")
         command = [
-            *(program, *_OPTIONS, *definition.nvcc_options),
+            *(program, *options(definition)),
             *(f"--gpu-architecture={architecture}", f"-DTRTX_TENSORRT_MAJOR={tensorrt_major}"),
             *([f"-I{Path(root, 'include').resolve()}"] if root else []),
             *("plugin.cu", "-ldl", "-o", "plugin.so"),

@@ -73,14 +73,3 @@ def libraries(engine: manifest.Engine) -> dict[str, Path]:
         else:
             found[library_name(provider)] = compiler.library(provider, major, target.capabilities[0])
     return found
-
-
-def write_libraries(engine: manifest.Engine, folder: Path) -> list[Path]:
-    return [copy_library(source, folder / name) for name, source in libraries(engine).items()]
-
-
-def copy_library(source: Path, target: Path) -> Path:
-    files.check_output(target, (), "library", "folder")
-    with files.reading(source) as file:
-        files.write_bytes(target, file.read())
-    return target

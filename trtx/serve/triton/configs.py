@@ -11,7 +11,14 @@ from trtx.serve.triton.pbtxt import Symbol, entries
 
 Message = dict[str, Any]
 LABELS = "labels.txt"
-_TYPES = {"float32": "FP32", "float16": "FP16", "int32": "INT32", "bool": "BOOL", "bytes": "STRING"}
+_TYPES = {
+    "float32": "FP32",
+    "float16": "FP16",
+    "int32": "INT32",
+    "uint8": "UINT8",
+    "bool": "BOOL",
+    "bytes": "STRING",
+}
 
 
 class Configs:
@@ -24,14 +31,15 @@ class Configs:
         )
 
     @property
-    def takes_images(self) -> bool:
+    def is_ensemble(self) -> bool:
+        """Whether Python models must turn images into the engine's input, and its outputs into results."""
         with suppress(TrtxError):
-            return bool(self.manifest.task and self.manifest.image)
+            return bool(self.manifest.task and not self.manifest.end2end and self.manifest.image)
         return False
 
     def by_model(self) -> dict[str, Message]:
-        """With no task, the engine is all there is, and bears the name itself."""
-        if not self.takes_images:
+        """Where the engine is all there is, it bears the name itself."""
+        if not self.is_ensemble:
             return {self.name: {"name": self.name} | self._engine()}
         manifest = self.manifest
         (source,), count = manifest.inputs, manifest.inputs[0].shape[0]
@@ -75,7 +83,12 @@ class Configs:
             [self._tensor(x.name, x.dtype, x.shape) for x in tensors]
             for tensors in (self.manifest.inputs, self.manifest.outputs)
         )
-        if tasks.named(self.manifest.task).reads_logits and self.manifest.labels:
+        # Triton labels a score by its position, which in an end2end engine is its rank.
+        if (
+            tasks.named(self.manifest.task).reads_logits
+            and self.manifest.labels
+            and not self.manifest.end2end
+        ):
             outputs[0]["label_filename"] = LABELS
         return {
             "platform": "tensorrt_plan",

@@ -1,0 +1,1 @@
+"""The files with which DeepStream's nvinfer element runs a detector."""
