@@ -29,7 +29,7 @@ MODELS = {
     "iresnet": (IResNet, (3, 16, 16), (16, 16)),
     "rrdbnet": (lambda: ESRGAN(num_filters=4, num_blocks=1), (3, 8, 8), (6, 11)),
     "srvggnet": (lambda: Compact(num_feat=4, num_conv=2), (3, 8, 8), (6, 11)),
-    "crnn": (lambda: CRNN(5), (1, 8, 12), (8, 12)),
+    "crnn": (lambda: CRNN(5), (1, 8, 12), (8, 20)),
 }
 
 

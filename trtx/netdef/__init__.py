@@ -1,6 +1,5 @@
 """The netdef language: `load` a YAML file, `expand` it to a graph, `bind` that to weights."""
 
-from trtx.netdef import channels, einsum, sequences  # noqa: F401  (they fill the table of functions)
 from trtx.netdef.binding import bind, fitting
 from trtx.netdef.expansion import Request, expand
 from trtx.netdef.parsing import Netdef, load

@@ -13,7 +13,7 @@ from trtx.netdef.arguments import Count, function
 from trtx.netdef.draft import Site
 from trtx.netdef.functions import elementwise, matmul
 from trtx.netdef.layout import axis_of, cat, chunk, slice_
-from trtx.netdef.leaves import _owner
+from trtx.netdef.leaves import owner
 from trtx.netdef.rearranging import flip
 
 MAX_TIME_STEPS = 1_000  # in all the layers of one LSTM or GRU; each step is about 15 nodes
@@ -80,7 +80,7 @@ def lstm(
 ) -> Node | list[Node]:  # fmt: skip
     if (hidden is None) != (cell is None):
         raise TrtxError("LSTM is given only one of its first states", "give both hidden and cell, or neither")
-    stack = _Stack(site, _owner(site, parent), _Layer.lstm, 4, c, 1 + bidirectional, bias)
+    stack = _Stack(site, owner(site, parent), _Layer.lstm, 4, c, 1 + bidirectional, bias)
     return stack.run(x, [hidden, cell] if hidden and cell else [], layers, batch_first, states)
 
 
@@ -90,7 +90,7 @@ def gru(
     bidirectional: bool = False, bias: bool = True, batch_first: bool = True, states: bool = False,
     parent: bool = False,
 ) -> Node | list[Node]:  # fmt: skip
-    stack = _Stack(site, _owner(site, parent), _Layer.gru, 3, c, 1 + bidirectional, bias)
+    stack = _Stack(site, owner(site, parent), _Layer.gru, 3, c, 1 + bidirectional, bias)
     return stack.run(x, [hidden] if hidden else [], layers, batch_first, states)
 
 
