@@ -16,7 +16,8 @@ from trtx.importer.traced.sizes import Shape, has_sides
 from trtx.importer.traced.tracing import Tensors
 
 # A factor and an addend for the height, and for the width. The first is meant to divide by no stride.
-_OTHER_SIZES = (((1, 13), (1, 23)), ((1, 32), (1, 64)), ((2, 0), (3, 0)), ((2, 0), (2, 0)))
+# The last is for a reader of text, which takes one height.
+_OTHER_SIZES = (((1, 13), (1, 23)), ((1, 32), (1, 64)), ((2, 0), (3, 0)), ((2, 0), (2, 0)), ((1, 0), (2, 0)))
 
 
 @dataclass(frozen=True)
