@@ -12,6 +12,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from trtx.errors import TrtxError
+from trtx.importer.traced.recurrent import whole_recurrences
 from trtx.importer.traced.sizes import BATCH, ShortFormulas
 from trtx.importer.traced.tidying import tidied
 from trtx.importer.traced.translation import Trace, translate
@@ -131,7 +132,8 @@ def _export(module: torch.nn.Module, inputs: Tensors, free_axes: list[list[int]]
         shapes[x] = dict.fromkeys(axes, Dim.AUTO)
     try:
         sizes = shapes.dynamic_shapes(module, tuple(inputs)) if any(free_axes) else None
-        return torch.export.export(module, tuple(inputs), dynamic_shapes=sizes, strict=False)
+        with whole_recurrences():
+            return torch.export.export(module, tuple(inputs), dynamic_shapes=sizes, strict=False)
     except Exception as error:  # it passes on whatever the module raises
         paths = {id(child): path for path, child in module.named_modules()}
         selves = [id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)]
