@@ -1,5 +1,6 @@
 """Tiny detection transformers of transformers' own classes, with random weights."""
 
+import numpy as np
 import torch
 
 SIZE = (96, 128)
@@ -88,3 +89,45 @@ def tiny(name):
     import transformers
 
     return randomised(MAKERS[name](transformers))
+
+
+def ultralytics():
+    """Returns a small RT-DETR of Ultralytics' classes, with each kind of layer that rtdetr-l has."""
+    from ultralytics.nn import tasks
+
+    layers = [
+        [-1, 1, "HGStem", [8, 8]], [-1, 1, "DWConv", [8, 3, 2, 1, False]],
+        [-1, 2, "HGBlock", [8, 16, 3]], [-1, 1, "DWConv", [16, 3, 2, 1, False]],
+        [-1, 2, "HGBlock", [8, 16, 5, True, True]], [-1, 1, "AIFI", [24, 2]],
+        [-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, 2], 1, "Concat", [1]], [-1, 1, "RepC3", [16]],
+        [[8, 5], 1, "RTDETRDecoder", ["nc", 32, 12, 3, 4, 2, 40]],
+    ]  # fmt: skip
+    model = tasks.RTDETRDetectionModel({"nc": 5, "backbone": layers, "head": []}, verbose=False)
+    model.names = dict(enumerate("abcde"))
+    return randomised(model)
+
+
+def pictures():
+    """Returns two images with detail at every scale, so that cells score differently."""
+    random = torch.Generator().manual_seed(1)
+    parts = (torch.randn(2, 3, SIZE[0] // step, SIZE[1] // step, generator=random) for step in (1, 8, 32))
+    return sum(torch.nn.functional.interpolate(x, SIZE) for x in parts)
+
+
+@torch.no_grad()
+def upstream_rows(name, model, images):
+    """Returns x1, y1, x2, y2, score and class, by the post-processing of the model's own image processor."""
+    import transformers
+
+    prefix = {"detr": "Detr", "rfdetr": "RfDetr"}.get(name, "RTDetr")
+    processor = getattr(transformers, f"{prefix}ImageProcessor")()
+    found = processor.post_process_object_detection(model(images), 0.0, [SIZE] * len(images))
+    return np.stack([np.column_stack([x["boxes"], x["scores"], x["labels"]]) for x in found], dtype="f")
+
+
+def distances(rows, expected):
+    """Returns how far each expected row's box and score are from the nearest row's of its class."""
+    apart = np.abs(expected[:, :, None] - rows[:, None])
+    boxes = apart[..., :4].max(-1) + 1e3 * apart[..., 5]
+    nearest = boxes.argmin(2)[..., None]
+    return tuple(np.take_along_axis(x, nearest, 2).ravel() for x in (boxes, apart[..., 4]))

@@ -73,6 +73,8 @@ def choose(options: Options) -> list[Pass]:
         chosen.append(partial(passes.to_half, keep_fp32=options.keep_fp32, half_inputs=half_inputs))
     if int8:
         chosen.append(partial(passes.to_int8, keep_fp16=options.keep_fp16))
+    if options.tensorrt and tuning.merge_siblings and not int8:  # a calibration has scales for the branches
+        chosen.append(passes.merge_branches)
     if options.tensorrt or int8:  # these decide which tensors share a scale, so a simulation needs them too
         if tuning.merge_siblings:
             chosen.append(passes.merge_siblings)

@@ -23,6 +23,7 @@ from trtx.tasks.results import Labels, Ranked, import_supervision, labels_of, sc
 if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
 
+_BEST_RANKED = 10  # of ranked candidates, those that rounding cannot swap for others
 _COMPARED = 300  # objects, in a check against the reference
 
 
@@ -166,6 +167,11 @@ def nearest(rows: np.ndarray, candidates: np.ndarray) -> list[int]:
     return found
 
 
+def _is_ranked(rows: np.ndarray) -> bool:
+    steps = np.diff(rows[:, 4])
+    return bool((steps <= 0).all() and steps.any())
+
+
 class Detect(Task):
     outputs = 1
     settings = ("conf", "iou", "max_objects")
@@ -211,6 +217,10 @@ class Detect(Task):
         rows, right = actual[0], expected[0]
         if manifest.tensorrtx:  # which keeps only the best
             rows = self.from_records(rows, manifest.tensorrtx)
+            right = right[nearest(rows, right)]
+        elif _is_ranked(right):  # as a DETR's are, which rounding reorders
+            yield Pair("ranked scores", rows[:, 4], right[:, 4], 4.0)
+            rows = rows[:_BEST_RANKED]
             right = right[nearest(rows, right)]
         yield Pair("candidates' boxes", rows[:, :4], right[:, :4], sides(right))
         # The background's scores are all near 0, and only their logarithms tell them apart.

@@ -11,7 +11,7 @@ from trtx.weights.modules import module_metadata
 # By how the name of the head's class starts: Segment26 segments.
 _HEADS: dict[str, Task] = {
     "Detect": "detect",
-    **dict.fromkeys(("v10Detect", "IDetect", "IAuxDetect", "DDetect"), "detect"),
+    **dict.fromkeys(("v10Detect", "IDetect", "IAuxDetect", "DDetect", "RTDETRDecoder"), "detect"),
     **dict.fromkeys(("DualDetect", "DualDDetect", "TripleDetect", "TripleDDetect"), "detect"),
     **dict.fromkeys(("DSegment", "DualDSegment"), "segment"),
     "Segment": "segment",

@@ -11,7 +11,7 @@ from tests.compiler.onnx.models import for_rtx, model, onnx, prepared
 from trtx import TrtxError
 from trtx.cli import main
 from trtx.compiler.config.settings import OnnxHead
-from trtx.compiler.onnx.head_kinds import KINDS
+from trtx.compiler.onnx.head_kinds import KINDS, QUERY_KINDS
 
 CELLS = 96 + 24 + 6  # of 64x96, at strides 8, 16 and 32
 ROW = 96 + 1 * 6 + 4  # at stride 16, the cell with x = 4 and y = 1
@@ -51,7 +51,7 @@ def offered(source):
 
 
 def test_every_head_is_a_setting_and_is_tested():
-    assert set(get_args(OnnxHead)) == set(KINDS) == set(HEADS)
+    assert set(get_args(OnnxHead)) == set(KINDS) == {*HEADS, *QUERY_KINDS}
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from onnx import TensorProto
 
+from trtx import tasks
 from trtx.compiler import describing, summary
 from trtx.compiler.config import Config, Settings
-from trtx.compiler.onnx import custom, heads, layers, shapes
+from trtx.compiler.onnx import custom, heads, layers, query_heads, shapes
 from trtx.compiler.onnx.reading import Onnx
 from trtx.compiler.tensorrt import plan
 from trtx.errors import TrtxError
@@ -113,6 +114,8 @@ def prepare(config: Config) -> tuple[Onnx, shapes.Profiles, heads.Export]:
                 place=model.path,
             )
     model.plugins = custom.find(model, config)
+    if tasks.named(config.settings.task).reads_candidates:
+        query_heads.fill_inputs(model)
     profiles = shapes.apply(model, config)
     custom.give_fields(model, profiles)
     export = heads.apply(model, config, profiles)

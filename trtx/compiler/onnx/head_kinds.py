@@ -23,6 +23,18 @@ class HeadKind:
 
 _YOLOX = {"preprocess": {"resize": "letterbox-corner", "order": "bgr", "divide": 1.0}}
 _RT_DETR: dict[str, dict[str, Any]] = {"preprocess": {"resize": "stretch"}, "postprocess": {"iou": 1.0}}
+_IMAGENET = {"resize": "stretch", "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_DETR = _RT_DETR | {"preprocess": _IMAGENET}
+RESULTS = "rtdetr-results"
+# These have several outputs, which query_heads.py decodes.
+QUERY_KINDS = {
+    "detr": HeadKind("boxes, and logits for a softmax; ImageNet's mean and std", "DETR", None, _DETR),
+    "rfdetr": HeadKind("boxes, and logits for sigmoids; ImageNet's mean and std", "RF-DETR", None, _DETR),
+    "rtdetr-logits": HeadKind(
+        "boxes, and logits for sigmoids; pixels from 0 to 1", "transformers' RT-DETR, D-FINE", None, _RT_DETR
+    ),
+    RESULTS: HeadKind("labels, boxes and scores", "RT-DETR's and D-FINE's own exporters", None, _RT_DETR),
+}
 KINDS = {
     "yolov8": HeadKind("centre and size in pixels, class scores", "YOLOv8, YOLO11", 4),
     "yolov5": HeadKind("centre and size in pixels, objectness, class scores", "YOLOv5, YOLOv6, YOLOv7", 5),
@@ -33,6 +45,7 @@ KINDS = {
     "rtdetr": HeadKind("centre and size from 0 to 1, class scores", "RT-DETR", 4, _RT_DETR),
     "rtdetr-topk": HeadKind("centre and size from 0 to 1, score, class", "newer RT-DETR", None, _RT_DETR),
     "corners": HeadKind("corners in pixels, score, class", "YOLOv10, YOLO26", None),
+    **QUERY_KINDS,
 }
 
 
@@ -50,7 +63,11 @@ def infer(model: Onnx, shape: tuple[int, ...], size: tuple[int, ...], extras: in
     names = _fitting(model, shape, size, extras, labels)
     if len(names) == 1:
         return names[0]
-    raise TrtxError(
+    raise question(shape, names)
+
+
+def question(shape: tuple[int, ...], names: list[str]) -> TrtxError:
+    return TrtxError(
         f"{show(shape)} fits several heads, and the wrong one would give wrong boxes",
         *(f"--set onnx_head={name}: {KINDS[name].columns} ({KINDS[name].exporters})" for name in names),
         f"add one of these, or a line such as `onnx_head: {names[0]}` to the config",

@@ -33,6 +33,7 @@ class Onnx:
         self.graph = self.proto.graph
         self.opsets = {"" if x.domain in STANDARD else x.domain: x.version for x in self.proto.opset_import}
         self.plugins: dict[str, Plugin] = {}  # by operator
+        self.filled: set[str] = set()  # the inputs that constants have replaced
         weights = {tensor.name for tensor in self.graph.initializer}  # old exporters list them as inputs too
         self.inputs = [value for value in self.graph.input if value.name not in weights]
         self.files = [path, *dict.fromkeys(map(self._data_file, self._external()))]

@@ -4,6 +4,7 @@ A pass keeps every name and what it computes, so that any layer can still be pro
 outputs no longer need stays behind, and is built only when it is tapped. New names hold a `#`.
 """
 
+from trtx.compiler.passes.branches import merge_branches
 from trtx.compiler.passes.decode import decode_with_layers
 from trtx.compiler.passes.precision import to_half
 from trtx.compiler.passes.quantize import (
@@ -27,6 +28,7 @@ __all__ = [
     "default_fp16",
     "fold_batch_norms",
     "fold_stem",
+    "merge_branches",
     "merge_siblings",
     "quantize",
     "split_slices",

@@ -18,7 +18,7 @@ from trtx.formats import yamlfile
 from trtx.graph import Graph
 from trtx.graph.yolo import YoloDecode
 from trtx.importer import writer
-from trtx.importer.checkpoint import heads, layers, settings
+from trtx.importer.checkpoint import heads, layers, rtdetr, settings
 from trtx.importer.checkpoint.candidates import Candidates
 from trtx.importer.checkpoint.exact import ExactTranslation
 from trtx.importer.checkpoint.matching import Matcher
@@ -126,6 +126,7 @@ class _Template:
     helpers: tuple[Definition, ...]
     shape: tuple[int, int, int]
     outputs: tuple[str, ...]
+    blocks: tuple[str, ...]  # the shipped files that it uses
 
     def text(self, lines: Sequence[Line], blocks: Iterable[Definition], ignore: Sequence[str]) -> str:
         defaults = ", ".join(f"{name}: {literal(value)}" for name, value in self.candidates.defaults.items())
@@ -135,7 +136,7 @@ class _Template:
             {layers.IMAGES: self.shape},
             lines,
             self.outputs,
-            use=["blocks/yolo"],
+            use=self.blocks,
             ignore=ignore,
             defaults=[f"CBR: {{{defaults}}}"],
             define=[*defined, *self.helpers, *blocks],
@@ -156,8 +157,12 @@ def _netdef_and_config(
     head = next(layer for layer in found if layer.output)
     size = settings.size(metadata, head.module)
     outputs = tuple(layer.output for layer in found if layer.output)
+    blocks: tuple[str, ...] = ("blocks/yolo",)
+    if rtdetr.is_head(head.module):
+        rtdetr.prepare(head.module, head.path)
+        blocks += (rtdetr.BLOCKS,)
     template = _Template(
-        Candidates(model), (*wirings.helpers.values(),), (settings.channels(model), *size), outputs
+        Candidates(model), (*wirings.helpers.values(),), (settings.channels(model), *size), outputs, blocks
     )
     library = replace(_load(template.text([parse_line("0", 0, Place(""))], (), ())), path=loaded.path)
 
@@ -210,6 +215,8 @@ def _config(
                 "correct the head's `stride` and save the model again",
             )
         config["task"], classes = tasks.of_decoder(result.op), result.op.classes
+    elif rtdetr.is_head(head.module):
+        config, classes = {"task": task, **rtdetr.SETTINGS}, head.module.attributes["nc"]
     elif tasks.named(task).reads_logits:
         config["task"], classes = task, result.shape[1]
         config["preprocess"] = settings.classifier_preprocess(model)

@@ -24,7 +24,7 @@ _MODELS = {
     *(f"models.yolo.{task}Model" for task in ("", "Detection", "Segmentation", "Classification")),
     *(
         f"ultralytics.nn.tasks.{task}Model"
-        for task in ("Detection", "Segmentation", "Pose", "OBB", "Classification")
+        for task in ("Detection", "Segmentation", "Pose", "OBB", "Classification", "RTDETRDetection")
     ),
 }
 

@@ -160,6 +160,12 @@ class Specialiser(ast.NodeTransformer):
             return ast.Constant(_WORDS[tree.id.lower()])
         return deepcopy(self.values.get(tree.id, tree))
 
+    def visit_Attribute(self, tree: ast.Attribute) -> ast.AST:
+        """Read `child.name`, a whole number among a child's attributes, unless a tensor has that name too."""
+        child = self.module.children.get(getattr(tree.value, "id", ""))
+        value = child.attributes.get(tree.attr) if child and tree.attr not in ("c", "h", "w") else None
+        return ast.Constant(value) if isinstance(value, int) else self.generic_visit(tree)
+
     def visit_IfExp(self, tree: ast.IfExp) -> ast.expr:
         test = self.visit(tree.test)
         if isinstance(test, ast.Constant):

@@ -7,6 +7,10 @@ ignore:
   - Detect.cv4_sigma
   - Detect.dfl   # an Identity when reg_max is 1
   - Proto26.semseg
+  - AIFI.dropout*
+  - RTDETRDecoder.denoising_class_embed
+  - RTDETRDecoder.dec_*_head   # this and the next are read by RefineBoxes
+  - RTDETRDecoder.query_pos_head
   - AnchorDetect.anchor_grid   # a buffer up to v5.0
   - "*IDetect.anchor_grid"
   - FusedIDetect.i[am]   # fusing folds them into m, and leaves them there
@@ -304,6 +308,19 @@ define:
     ma: x + ma(q, k, v)
     fc1: fc1()
     fc2: ma + fc2()
+  AIFI(x, *, normalize_before=false):
+    cells: permute(flatten(axis=2), to=[0, 2, 1])
+    placed: cells + sine_positions(size=[x.h, x.w], c=x.c)
+    ma.in_proj_weight as w: chunk(Param(shape=[1, 3 * x.c, x.c]), n=3)
+    ma.in_proj_bias as b: chunk(Param(shape=[1, 1, 3 * x.c]), n=3, axis=2)
+    parts as q, k, v: each([placed, placed, cells], matmul(_, w[i], transpose=true) + b[i])
+    ma.out_proj: cells + Linear(attention(q, k, v, heads=ma.num_heads), c=x.c)
+    norm1: norm1()
+    fc1: fc1()
+    act: act()
+    fc2: norm1 + fc2(act)
+    norm2: norm2()
+    out: shuffle(first=[0, 2, 1], to=[-1, x.h, x.w])
   MultiheadAttention(q, k, v, *, embed_dim, num_heads, batch_first=false, add_zero_attn=false):
     in_proj_weight as w: chunk(Param(shape=[1, 3 * embed_dim, embed_dim]), n=3)
     in_proj_bias as b: chunk(Param(shape=[1, 1, 3 * embed_dim]), n=3, axis=2)
@@ -359,6 +376,18 @@ define:
     dfl3: dfl3()
     out: yolo_layer(cv6, cv7, dfl3, classes=nc)
   TripleDDetect(maps): TripleDetect()
+  RTDETRDecoder(maps, *, nc, nhead, num_queries, num_decoder_layers, n_points, d_ffn, learnt_init_query=false):
+    input_proj: each(maps, input_proj())   # rtdetr.py checks the layers that shipped blocks stand for
+    cells: cat(each(input_proj, tokens()))
+    anchors as anchor_logits, usable: anchor_boxes(input_proj)
+    enc_output: enc_output(cells * usable)
+    enc_score_head as best: best_cells(enc_score_head(), min(num_queries, cells.c))
+    chosen: gather(enc_output, best)
+    enc_bbox_head as first_logits: gather(anchor_logits, best) + MLP(chosen, c=4, n=3)
+    decoder as decoded, box_logits, logits: >-
+      loop(num_decoder_layers, [chosen, first_logits],
+      RefineBoxes(state[0], state[1], input_proj, classes=nc, heads=nhead, points=n_points, ffn=d_ffn))
+    out: BestPairs(logits, sigmoid(box_logits))
   DFL(*, c1):
     conv.weight: Param(shape=[1, c1, 1, 1])
   Proto(x):

@@ -1,0 +1,115 @@
+"""Each detection transformer equals upstream's module and post-processing, holds in FP16, and builds."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import trtx
+from tests.upstream import upstream  # noqa: F401
+from tests.zoo import detrs
+from trtx import TrtxError, reference, tasks
+from trtx.compiler import config, model
+from trtx.compiler.passes import to_half
+from trtx.importer.checkpoint.importing import import_checkpoint
+from trtx.importer.pretrained import naming
+from trtx.importer.pretrained.importing import import_pretrained
+
+IMAGES = detrs.pictures()
+
+
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    @cache
+    def make(name):
+        folder, module = tmp_path_factory.mktemp(name), detrs.tiny(name)
+        module.save_pretrained(folder / "saved")
+        return module, import_pretrained(naming.parse(folder / "saved"), folder / "out", size=detrs.SIZE)
+
+    return make
+
+
+def graph_of(path):
+    return model.bound(config.load(path, {"batch": "1:2:2"})).graph
+
+
+def assert_same_rows(rows, expected):
+    assert rows.shape == expected.shape
+    boxes, scores = detrs.distances(rows, expected)
+    assert boxes.max() < 1e-4 * max(detrs.SIZE)
+    assert scores.max() < 1e-4
+
+
+@pytest.mark.parametrize("name", detrs.MAKERS)
+def test_it_equals_transformers(name, imported):
+    module, path = imported(name)
+    graph = graph_of(path).with_outputs(["logits", "pred_boxes", "boxes"])
+    ours = reference.run(graph, {"images": IMAGES.numpy()})
+    with torch.no_grad():
+        theirs = module(IMAGES)
+    for output in ("logits", "pred_boxes"):
+        np.testing.assert_allclose(ours[output], theirs[output], atol=1e-4)
+    assert_same_rows(ours["boxes"], detrs.upstream_rows(name, module, IMAGES))
+
+
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "rfdetr"])
+def test_simulated_fp16_keeps_the_boxes(name, imported):
+    graph = graph_of(imported(name)[1])
+    half, full = (reference.run(each, {"images": IMAGES.numpy()})["boxes"] for each in (to_half(graph), graph))
+    boxes, scores = detrs.distances(half, full)
+    assert np.quantile(boxes, 0.75) < 0.25
+    assert np.quantile(scores, 0.75) < 0.005
+
+
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "detr", "rfdetr"])
+def test_it_builds(name, imported, rtx):
+    manifest = trtx.build(imported(name)[1], target="sm_89", opt_level=0, batch="1:2:2").manifest
+    assert (manifest.task, manifest.classes, manifest.outputs[0].shape) == ("detect", 5, (-1, 12, 6))
+
+
+def test_overlapping_boxes_are_all_kept_and_their_order_fails_no_check(imported):
+    _, path = imported("detr")  # whose untrained queries all give nearly one box
+    frame = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
+    assert len(trtx.load(trtx.build(path, backend="cpu"), conf=0.01)(frame)) == 12
+
+    engine = trtx.build(imported("rtdetr_v2")[1], backend="cpu")
+    (rows,) = trtx.load(engine).infer({"images": IMAGES[:1].numpy()})["boxes"]
+    swapped = rows[np.arange(12) ^ 1]
+    swapped[:, 4] = rows[:, 4] = np.repeat(rows[::2, 4], 2)
+    pairs = tasks.named("detect").output_pairs([swapped], [rows], engine.manifest)
+    assert not any(np.abs(pair.actual - pair.expected).max() for pair in pairs if "classes" not in pair.name)
+
+
+def test_settings_that_the_netdef_lacks_are_all_named(tmp_path):
+    module = detrs.tiny("rtdetr_v2")
+    module.config.update({"decoder_method": "discrete", "normalize_before": True})
+    module.save_pretrained(tmp_path / "saved")
+    with pytest.raises(TrtxError, match=r"(?s)decoder_method is 'discrete'.*normalize_before is True"):
+        import_pretrained(naming.parse(tmp_path / "saved"), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def save_ultralytics(folder):
+    """Saves a checkpoint and one with another activation, and returns the first's rows for the images."""
+    from ultralytics.utils.ops import xywh2xyxy
+
+    module = detrs.ultralytics()
+    torch.save({"model": module, "train_args": {"imgsz": 96}}, folder / "best.pt")
+    with torch.no_grad():
+        rows = module(IMAGES)[0]
+    rows[..., :4] = xywh2xyxy(rows[..., :4]) * torch.tensor(detrs.SIZE[::-1] * 2)
+    module.model[-1].decoder.layers[1].act = torch.nn.GELU()
+    torch.save({"model": module}, folder / "changed.pt")
+    return rows.numpy()
+
+
+def test_ultralytics_checkpoint(upstream, tmp_path, rtx):  # noqa: F811
+    expected = upstream(save_ultralytics, tmp_path)
+    engine = trtx.build(tmp_path / "best.pt", backend="cpu", size=detrs.SIZE, batch=2)
+    assert_same_rows(trtx.load(engine).infer({"images": IMAGES.numpy()})["boxes"], expected)
+    manifest = trtx.build(tmp_path / "best.pt", target="sm_89", opt_level=0).manifest
+    assert (manifest.labels, manifest.preprocess.resize) == (tuple("abcde"), "stretch")
+    assert manifest.postprocess.iou == 1
+    with pytest.raises(TrtxError, match="GELU, which upstream's RTDETRDecoder does not"):
+        import_checkpoint(tmp_path / "changed.pt", tmp_path / "out")

@@ -1,0 +1,76 @@
+"""Detection transformers in FP16 on a GPU. `$TRTX_TEST_IMPORTED` may hold them already imported."""
+
+import contextlib
+import io
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import trtx
+from tests.importer.pretrained.imported import imported
+from tests.zoo import detrs
+from trtx.analysis.evaluation import evaluate
+
+pytestmark = pytest.mark.gpu
+
+DETR = "facebook/detr-resnet-50"
+SIDE = 640
+ANNOTATIONS = "annotations/instances_val2017.json"
+
+
+def make_tiny(name, scratch):
+    model = detrs.tiny(name).half().float()
+    model.save_pretrained(scratch)
+    images = detrs.pictures()
+    return scratch, images, {"rows": torch.from_numpy(detrs.upstream_rows(name, model, images))}
+
+
+def make_real(coco, _):
+    """Scores transformers' own results with pycocotools. Boxes are clipped to the image, as trtx's are."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+    from transformers import AutoImageProcessor, DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained(DETR).eval()
+    processor = AutoImageProcessor.from_pretrained(DETR, size={"height": SIDE, "width": SIDE})
+    truth, records = COCO(coco / ANNOTATIONS), []
+    categories = {each["name"]: number for number, each in truth.cats.items()}
+    for number, entry in truth.imgs.items():
+        picture = Image.open(coco / "val2017" / entry["file_name"]).convert("RGB")
+        with torch.no_grad():
+            raw = model(**processor(picture, return_tensors="pt"))
+        (found,) = processor.post_process_object_detection(raw, 0.001, [picture.size[::-1]])
+        for box, score, label in zip(found["boxes"].numpy(), found["scores"], found["labels"], strict=True):
+            x1, y1, x2, y2 = box.clip(0, picture.size * 2).tolist()
+            if (category := categories.get(model.config.id2label[int(label)])) is not None:
+                record = {"image_id": number, "category_id": category, "score": float(score)}
+                records.append(record | {"bbox": [x1, y1, x2 - x1, y2 - y1]})
+    scoring = COCOeval(truth, truth.loadRes(records), "bbox")
+    with contextlib.redirect_stdout(io.StringIO()):
+        for step in (scoring.evaluate, scoring.accumulate, scoring.summarize):
+            step()
+    return f"hf:{DETR}", np.zeros((1, 1, SIDE, SIDE), np.uint8), {"map": torch.tensor(scoring.stats[0])}
+
+
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano"])
+def test_a_tiny_detector_gives_pytorchs_objects(name, tensorrt, tmp_path):
+    config, images, expected = imported(name, partial(make_tiny, name), tmp_path)
+    engine = trtx.build(config, precision="fp16", opt_level=0, batch=len(images), check=False)
+    rows = trtx.load(engine).infer({"images": images})["boxes"]
+    boxes, scores = detrs.distances(rows, expected["rows"])
+    print(f"{name}: boxes {boxes.round(2)} px, scores {scores.round(4)}")
+    # Rounding may swap the last query that is chosen for another, whose rows then have no match.
+    assert np.quantile(boxes, 0.75) < 0.5, (rows, expected["rows"])
+    assert np.quantile(scores, 0.75) < 0.01, (rows, expected["rows"])
+
+
+def test_real_detr_scores_as_in_pytorch(tensorrt, data, tmp_path):
+    coco = data / "images" / "coco50"
+    config, _, expected = imported("detr-resnet-50", partial(make_real, coco), tmp_path)
+    engine = trtx.build(config, precision="fp16", opt_level=0, check=False)
+    ours = evaluate(engine, coco / "val2017", coco / ANNOTATIONS, iou=1).metrics["map"]
+    print(f"DETR's mAP: {ours:.4f}, and {expected['map']:.4f} in PyTorch")
+    assert ours == pytest.approx(float(expected["map"]), abs=0.005)
