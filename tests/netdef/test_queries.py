@@ -17,6 +17,7 @@ define:
     out: "[y, total + y]"
 inputs: {{x: {shape}}}
 prefix: model
+ignore: ["*/constant*"]
 layers:
   {line}
 outputs: [result]
@@ -31,10 +32,16 @@ def graph_of(folder, line, shape=(4,)):
 def test_a_loop_shares_the_weights_of_lines_that_have_no_number(tmp_path):
     graph = graph_of(tmp_path, "turns as last, result: loop(3, [x, x], Turn(state[0], state[1]))")
     values = graph.values
-    assert set(values) == {"model.shared.weight", "model.shared.bias", *(f"model.own.{i}.weight" for i in range(3))}
+    assert set(values) == {
+        "model.shared.weight",
+        "model.shared.bias",
+        *(f"model.own.{i}.weight" for i in range(3)),
+    }
     x = y = total = np.float32([[1, -2, 3, 0.5]])
     for i in range(3):
-        y = (y @ values["model.shared.weight"].T + values["model.shared.bias"]) @ values[f"model.own.{i}.weight"].T
+        y = (y @ values["model.shared.weight"].T + values["model.shared.bias"]) @ values[
+            f"model.own.{i}.weight"
+        ].T
         total = total + y
     np.testing.assert_allclose(reference.run(graph, {"x": x})["result"], total, rtol=1e-5)
     assert {"model.shared", "model.shared@1", "model.shared@2"} <= graph.by_name.keys()
@@ -49,7 +56,9 @@ def test_smooth_resize_is_pytorchs_antialiased_bicubic(tmp_path, to):
 
 
 def test_anchors_at_the_edge_are_unusable_and_fit_fp16(tmp_path):
-    graph = graph_of(tmp_path, "both as logits, usable: anchor_boxes(x)\n  result: cat(logits, usable, axis=2)", (1, 1, 80))
+    graph = graph_of(
+        tmp_path, "both as logits, usable: anchor_boxes(x)\n  result: cat(logits, usable, axis=2)", (1, 1, 80)
+    )
     (rows,) = reference.run(graph, {"x": np.zeros((1, 1, 1, 80))})["result"]
     assert rows[:, 4].tolist() == [0, *[1] * 78, 0]
     assert torch.from_numpy(rows[0, :4]).half().isfinite().all()

@@ -56,7 +56,9 @@ def test_it_equals_transformers(name, imported):
 @pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "rfdetr"])
 def test_simulated_fp16_keeps_the_boxes(name, imported):
     graph = graph_of(imported(name)[1])
-    half, full = (reference.run(each, {"images": IMAGES.numpy()})["boxes"] for each in (to_half(graph), graph))
+    half, full = (
+        reference.run(each, {"images": IMAGES.numpy()})["boxes"] for each in (to_half(graph), graph)
+    )
     boxes, scores = detrs.distances(half, full)
     assert np.quantile(boxes, 0.75) < 0.25
     assert np.quantile(scores, 0.75) < 0.005

@@ -71,6 +71,6 @@ def test_real_detr_scores_as_in_pytorch(tensorrt, data, tmp_path):
     coco = data / "images" / "coco50"
     config, _, expected = imported("detr-resnet-50", partial(make_real, coco), tmp_path)
     engine = trtx.build(config, precision="fp16", opt_level=0, check=False)
-    ours = evaluate(engine, coco / "val2017", coco / ANNOTATIONS, iou=1).metrics["map"]
+    ours = evaluate(engine, coco / "val2017", coco / ANNOTATIONS, iou=1).metrics["box_map"]
     print(f"DETR's mAP: {ours:.4f}, and {expected['map']:.4f} in PyTorch")
     assert ours == pytest.approx(float(expected["map"]), abs=0.005)

@@ -23,7 +23,8 @@ def with_values(proto, **values):
 
 
 def raw(logits="logits", boxes="pred_boxes", odds=ODDS):
-    text = f"""(float[N,3,64,96] images, int64[N,64,64] pixel_mask) => (float[N,2,3] {logits}, float[N,2,4] {boxes}) {{
+    text = f"""(float[N,3,64,96] images, int64[N,64,64] pixel_mask)
+        => (float[N,2,3] {logits}, float[N,2,4] {boxes}) {{
         {_ZERO}
         mask = Cast<to=1>(pixel_mask)
         one = ReduceMean<axes=[1,2]>(mask)
@@ -82,7 +83,9 @@ def test_the_head_is_worked_out_or_asked_about(head, labels, expected):
     assert offered == expected.split()
 
 
-@pytest.mark.parametrize(("source", "head"), [(raw(), "rtdetr-results"), (processed(), "detr"), (raw("a", "b2"), "detr")])
+@pytest.mark.parametrize(
+    ("source", "head"), [(raw(), "rtdetr-results"), (processed(), "detr"), (raw("a", "b2"), "detr")]
+)
 def test_a_head_for_other_outputs_is_refused(source, head):
     with pytest.raises(TrtxError, match=f"for the head {head}"):
         prepared(source, task="detect", onnx_head=head)

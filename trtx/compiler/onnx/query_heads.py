@@ -84,7 +84,9 @@ def decode(
         _, queries, classes = shapes[1]
         raw = add("Concat", boxes, add("Cast", names[1], to=TensorProto.FLOAT), axis=2)
         centre, half = columns(raw, 0, 2), add("Mul", columns(raw, 2, 4), np.full((1, 1, 1), 0.5, np.float32))
-        corners = add("Mul", add("Concat", add("Sub", centre, half), add("Add", centre, half), axis=2), pixels)
+        corners = add(
+            "Mul", add("Concat", add("Sub", centre, half), add("Add", centre, half), axis=2), pixels
+        )
         logits = columns(raw, 4, 4 + classes)
         if kind == "detr":  # the last class means no object
             classes -= 1
@@ -95,7 +97,11 @@ def decode(
             query = add("Div", f"{best}#1", [classes])
             rows = add("Tile", add("Reshape", query, [0, -1, 1]), [1, 1, 4])
             label = add("Sub", f"{best}#1", add("Mul", query, [classes]))
-            parts = [add("GatherElements", corners, rows, axis=1), column(add("Sigmoid", best)), column(label)]
+            parts = [
+                add("GatherElements", corners, rows, axis=1),
+                column(add("Sigmoid", best)),
+                column(label),
+            ]
 
     rows = add("Concat", *parts, axis=2)
     outputs = {output.name: output for output in model.graph.output}

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -18,6 +18,7 @@ Outputs = dict[str, torch.Tensor]
 class Adapter(ABC):
     model: Any
     processor: Any  # None if the model was saved without one
+    sdpa: ClassVar[bool] = True  # whether its parts can be loaded with that attention, if its class can
 
     @abstractmethod
     def run(self, images: torch.Tensor) -> Outputs:

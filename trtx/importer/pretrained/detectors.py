@@ -23,6 +23,8 @@ _HYBRID = {
 
 
 class _Detector(Adapter):
+    sdpa = False  # their backbones refuse it
+
     def settings(self) -> dict[str, Any]:
         return {"labels": self.labels(), "postprocess": {"iou": 1}}
 

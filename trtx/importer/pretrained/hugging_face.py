@@ -48,7 +48,7 @@ def load(name: Name, stated: Mapping[str, Any]) -> Loaded:
     model_class, family = _supported(transformers, stated)
     with loading("the model", _WEIGHTS_REMEDY):
         # A config.json may name an attention kernel, which transformers would fetch from the Hub and run.
-        attention = "sdpa" if model_class._supports_sdpa else "eager"
+        attention = "sdpa" if model_class._supports_sdpa and family.adapter.sdpa else "eager"
         model, report = model_class.from_pretrained(
             name.location, dtype="float32", attn_implementation=attention, weights_only=True,
             trust_remote_code=False, output_loading_info=True, return_dict=True,
