@@ -33,7 +33,7 @@ def evaluate(
     annotations: Path | None = None,
     *,
     conf: float = 0.001,
-    iou: float = 0.65,
+    iou: float | None = None,
     max_objects: int = 300,
     device: int = 0,
     driver: str | None = None,
@@ -51,6 +51,8 @@ def evaluate(
         raise TrtxError(f"{flag} does not apply to {engine.manifest.model}'s task", "leave it out")
     metric = task.metric(engine.manifest, images, annotations, **options)
     paths = _present(metric.paths, images)
+    if iou is None:  # a model that needs no NMS is scored without it
+        iou = 1 if engine.manifest.postprocess.iou == 1 else 0.65
     settings = engine.manifest.postprocess.changed(conf=conf, iou=iou, max_objects=max_objects, top=5)
     engine = replace(engine, manifest=engine.manifest.model_copy(update={"postprocess": settings}))
     scored = 0

@@ -28,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--depth-scale", metavar="X", type=float, help="the depth maps' values in a metre, such as 1000")
     add("--json", action="store_true", help="print one line of JSON")
     add("--conf", metavar="X", type=float, help="keep objects that score more than this (default 0.001)")
-    add("--iou", metavar="X", type=float, help="the IoU above which NMS drops a box (default 0.65)")
+    add(
+        "--iou",
+        metavar="X",
+        type=float,
+        help="the IoU for NMS (default 0.65, or the engine's 1)",
+    )
     add("--max-objects", metavar="N", type=int, help="in one image (default 300)")
     add("--device", metavar="N", type=int)
     add("--decoder", choices=DECODERS, help="where images are decoded; by default, where it is fastest")

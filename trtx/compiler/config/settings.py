@@ -79,7 +79,10 @@ def all_or_none(value: Any) -> Any:
     return {} if _switch(value) == "auto" else value
 
 
-OnnxHead = Literal["yolov5", "yolov8", "yolox", "yolox-decoded", "rtdetr", "rtdetr-topk", "corners"]
+OnnxHead = Literal[
+    "yolov5", "yolov8", "yolox", "yolox-decoded", "rtdetr", "rtdetr-topk", "corners",
+    "detr", "rfdetr", "rtdetr-logits", "rtdetr-results",
+]  # fmt: skip
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Count = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 Size = Annotated[tuple[Side, Side], _numbers(r"\s*[xX\u00d7,]\s*", 2, "HEIGHTxWIDTH, or one number")]

@@ -11,8 +11,8 @@ from onnx import TensorProto
 from trtx import tasks
 from trtx.compiler import describing
 from trtx.compiler.config import Config
-from trtx.compiler.onnx import head_kinds, tracing
-from trtx.compiler.onnx.head_kinds import KINDS
+from trtx.compiler.onnx import head_kinds, query_heads, tracing
+from trtx.compiler.onnx.head_kinds import KINDS, QUERY_KINDS
 from trtx.compiler.onnx.reading import Onnx, declared
 from trtx.compiler.onnx.shapes import Profiles
 from trtx.errors import TrtxError
@@ -49,7 +49,15 @@ def apply(model: Onnx, config: Config, profiles: Profiles) -> Export:
     with describing.fitting(config, name, model.graph.output[0].name, shapes[0]):
         with config.blaming("task"):
             head = task.exported_head(shapes, model.metadata_entry)
-        if task.reads_candidates:
+        if task.reads_candidates and not head.extras and (names := query_heads.outputs_of(model)):
+            by_name = dict(zip((output.name for output in model.graph.output), shapes, strict=True))
+            own = [by_name[each] for each in names]
+            with config.blaming("task"):
+                kind = config.settings.onnx_head or query_heads.infer(names, own[1], len(stated or ()))
+            size = _only_size(model, kind, profiles)
+            classes, decoded_from = query_heads.decode(model, kind, names, own, size)
+            head = replace(head, shapes=[(own[0][0], -1, 6)], classes=classes)
+        elif task.reads_candidates:
             if len(shapes[0]) != 3:
                 raise MisfitError(_LAYOUTS)
             size = profiles[0][model.inputs[0].name].opt[2:]
@@ -112,6 +120,8 @@ def _decode(
 ) -> tuple[int | None, str | None]:
     """Appends the nodes, and returns the number of classes and the tensor that they start from."""
     start, size = KINDS[kind].first_class, profiles[0][model.inputs[0].name].opt[2:]
+    if kind in QUERY_KINDS:
+        raise MisfitError(f"outputs named as docs/onnx.md lists them, for the head {kind}")
     if start is None and shape[2] != 6 + extras:
         raise MisfitError(f"[batch,candidates,{6 + extras}]")
     if kind == "corners":
