@@ -15,7 +15,7 @@ from trtx.formats import files
 from trtx.importer import preprocessing
 from trtx.importer.output import printable
 from trtx.importer.pretrained.families import FAMILIES, Family, family_of
-from trtx.importer.pretrained.loaded import Loaded, library, loading
+from trtx.importer.pretrained.loaded import Loaded, explaining, library
 from trtx.importer.pretrained.naming import Name
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,12 @@ def read_config(name: Name) -> dict[str, Any]:
     if name.kind == "hf":
         from huggingface_hub import hf_hub_download
 
-        with loading("its config.json", "check the name and the connection; a private model needs HF_TOKEN"):
+        with explaining(
+            "its config.json cannot be loaded",
+            "check the name and the connection; a private model needs HF_TOKEN",
+        ):
             path = Path(hf_hub_download(name.location, "config.json"))
-    with loading("its config.json", "save the model again with save_pretrained"):
+    with explaining("its config.json cannot be loaded", "save the model again with save_pretrained"):
         return dict(json.loads(files.read_text(path, 64 << 20)))
 
 
@@ -46,7 +49,7 @@ def load(name: Name, stated: Mapping[str, Any]) -> Loaded:
     """Load the model whose config.json holds `stated`."""
     transformers = library("transformers")
     model_class, family = _supported(transformers, stated)
-    with loading("the model", _WEIGHTS_REMEDY):
+    with explaining("the model cannot be loaded", _WEIGHTS_REMEDY):
         # A config.json may name an attention kernel, which transformers would fetch from the Hub and run.
         attention = "sdpa" if model_class._supports_sdpa and family.adapter.sdpa else "eager"
         model, report = model_class.from_pretrained(
@@ -62,7 +65,7 @@ def load(name: Name, stated: Mapping[str, Any]) -> Loaded:
     processor = _processor(transformers, name)
     adapter = family.adapter(model.eval(), processor)
     settings = {"task": family.task} | adapter.settings()
-    with loading("its image processor", "check preprocessor_config.json"):
+    with explaining("its image processor cannot be loaded", "check preprocessor_config.json"):
         shape = _shape(model, family, processor)
         if "preprocess" not in settings:
             settings["preprocess"] = _preprocess(model, processor)
@@ -100,7 +103,10 @@ def _supported(transformers: Any, stated: Mapping[str, Any]) -> tuple[Any, Famil
 def _processor(transformers: Any, name: Name) -> Any:
     if name.kind == "folder" and not any(files.is_file(name.path / file) for file in _PROCESSOR_FILES):
         return None
-    with loading("its image processor", "save the model and its image processor in a folder, and name that"):
+    with explaining(
+        "its image processor cannot be loaded",
+        "save the model and its image processor in a folder, and name that",
+    ):
         return transformers.AutoImageProcessor.from_pretrained(name.location, trust_remote_code=False)
 
 

@@ -13,7 +13,7 @@ from trtx.errors import TrtxError
 from trtx.formats import catalog, files
 from trtx.importer.output import move_model, write_model
 from trtx.importer.pretrained import hugging_face, timm_models
-from trtx.importer.pretrained.loaded import Loaded, Shipped, loading
+from trtx.importer.pretrained.loaded import Loaded, Shipped, explaining
 from trtx.importer.pretrained.naming import Name
 from trtx.importer.traced.importing import trace_into
 
@@ -51,7 +51,8 @@ def _write(model: Loaded, folder: Path, use: Path | None, size: tuple[int, int] 
     stated = settings.pop("size", model.shape[1:])
     height, width = size or stated
     example = torch.randn(1, model.shape[0], height, width, generator=torch.Generator().manual_seed(0))
-    with loading(f"a {height}x{width} image", "leave out --size, or give one that it takes"), torch.no_grad():
+    remedy = f"its own size is {stated[0]}x{stated[1]}; leave out --size, or give one that it takes"
+    with explaining(f"does not take a {height}x{width} image", remedy), torch.no_grad():
         expected = model.module(example)
     if model.shipped:
         _write_shipped(model.shipped, folder, settings | {"size": f"{height}x{width}"}, example, expected)

@@ -38,12 +38,12 @@ def library(name: str) -> ModuleType:
 
 
 @contextmanager
-def loading(what: str, remedy: str) -> Iterator[None]:
-    """Turn a failure to fetch or read `what`, which the libraries raise in many types, into a message."""
+def explaining(cause: str, remedy: str) -> Iterator[None]:
+    """Turn a failure inside either library, which raise errors of many types, into a message."""
     try:
         yield
     except TrtxError:
         raise
     except Exception as error:
         reason = printable(" ".join(str(error).split())[:400]) or type(error).__name__
-        raise lack_of_memory(error) or TrtxError(f"{what} cannot be loaded", reason, remedy) from error
+        raise lack_of_memory(error) or TrtxError(cause, reason, remedy) from error

@@ -6,7 +6,7 @@ from typing import Any
 from trtx.errors import TrtxError, suggest
 from trtx.importer import preprocessing
 from trtx.importer.pretrained.families import FAMILIES
-from trtx.importer.pretrained.loaded import Loaded, library, loading
+from trtx.importer.pretrained.loaded import Loaded, explaining, library
 from trtx.importer.pretrained.naming import Name
 
 _PREFIXES = {"timm": "", "hf": "hf-hub:", "folder": "local-dir:"}
@@ -27,7 +27,7 @@ def load(name: Name) -> Loaded:
         if name.location not in {*known, *(each.partition(".")[0] for each in known)}:
             cause = f"timm {timm.__version__} has no weights of that name"
             raise TrtxError(cause, suggest(name.location, known))
-    with loading("the model", "check the connection, and that its weights are whole"):
+    with explaining("the model cannot be loaded", "check the connection, and that its weights are whole"):
         model = timm.create_model(_PREFIXES[name.kind] + name.location, pretrained=True).eval()
     shape = tuple(model.pretrained_cfg["input_size"])
     task, output = (_CLASSES, "logits") if model.num_classes else (_NO_CLASSES, "embedding")
