@@ -62,7 +62,7 @@ def same_depth(result, model, processor, image):
     assert result.kind == "inverse"
 
 
-# The picture's height and width, and the comparison. Its limits allow for resizing that differs by a grey level.
+# A picture's size, and the comparison, whose limit allows for resizing that differs by a grey level.
 RESULTS = {
     "resnet": ((90, 120), same_classes),
     "vit": ((90, 120), same_classes),

@@ -134,6 +134,13 @@ class TestASavedFolder:
         message = refusal()
         assert all(part in message for part in ("mine: ", "resnet.embedder", "lgamma", "i0"))
 
+    def test_a_block_of_the_users_stands_for_its_class(self):
+        tiny.saved(tiny.resnet, "mine")
+        Path("blocks.yaml").write_text("netdef: 1\ndefine:\n  Flatten(x): flatten(x * 1)\n")
+        assert cli.main(["import", "mine", "-o", "new/place", "--use", "blocks.yaml"]) == 0
+        assert "Flatten(" in Path("new/place/netdef.yaml").read_text()
+        assert trtx.build("new/place/config.yaml", backend="cpu").manifest.classes == 3
+
     def test_a_netdef_that_disagrees_is_not_kept(self, monkeypatch):
         from transformers.models.dinov2.modeling_dinov2 import Dinov2LayerScale
 

@@ -37,7 +37,7 @@ def read_config(name: Name) -> dict[str, Any]:
         from huggingface_hub import hf_hub_download
 
         with explaining(
-            "its config.json cannot be loaded",
+            "cannot be fetched",
             "check the name and the connection; a private model needs HF_TOKEN",
         ):
             path = Path(hf_hub_download(name.location, "config.json"))

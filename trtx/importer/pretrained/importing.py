@@ -29,8 +29,9 @@ def import_pretrained(name: Name, folder: Path, use: Sequence[Path] = (), size: 
     files.check_writable(folder / "config.yaml")
     parent = files.existing_parent(folder.resolve())
     with tempfile.TemporaryDirectory(".partial", ".trtx-", parent) as scratch:
-        # The draft lies as deep as the folder, so that a relative path to `use` holds for both.
-        draft = Path(scratch, *folder.resolve().relative_to(parent).parts[1:])
+        # The netdef holds a relative path to `use`, so then the draft must lie as deep as the folder.
+        parts = folder.resolve().relative_to(parent).parts
+        draft = Path(scratch, *(parts[1:] if use else parts))
         try:
             _write(_load(name), draft, use[0].absolute() if use else None, sizes[1] if sizes else None)
         except TrtxError as error:
