@@ -1,5 +1,6 @@
 """Writes a pretrained model's netdef, config and weights, once they are seen to compute what it does."""
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -35,7 +36,7 @@ def import_pretrained(name: Name, folder: Path, use: Sequence[Path] = (), size: 
         try:
             _write(_load(name), draft, use[0].absolute() if use else None, sizes[1] if sizes else None)
         except TrtxError as error:
-            raise _about(name, error, Path(scratch)) from error
+            raise _about(name, error, draft) from error
         move_model(draft, folder)
     return folder / "config.yaml"
 
@@ -85,8 +86,8 @@ def _about(name: Name, error: TrtxError, draft: Path) -> TrtxError:
     hints = [
         "to keep the files and correct them, give the model to trtx.from_module"
         if hint.startswith("the files are kept")
-        else hint.replace("use='blocks.yaml'", "--use blocks.yaml")
+        else hint.replace("use='blocks.yaml'", "--use blocks.yaml").replace(f"{draft}{os.sep}", "")
         for hint in error.hints
     ]
-    is_own = error.place is None or draft.name in str(error.place)
+    is_own = error.place is None or str(draft) in str(error.place)
     return TrtxError(error.cause, *hints, place=name if is_own else error.place)
