@@ -13,7 +13,7 @@ _NMS, _NO_CLUSTERING = 2, 4  # cluster-mode
 def config(manifest: Manifest) -> str:
     """Paths are relative to the config's folder, as nvinfer reads them."""
     pre, post, channels = manifest.preprocess, manifest.postprocess, manifest.image.opt[1]
-    groups = {
+    groups: dict[str, dict[str, object]] = {
         "property": {
             "gie-unique-id": 1,
             "process-mode": 1,  # whole frames

@@ -24,7 +24,7 @@ _SCRIPT = """\
 # Written by trtx. Compiles the box parser; run it where DeepStream is installed.
 # nvinfer loads one library before the engine, so the parser brings the plugins, and is never unloaded.
 here=$(dirname "$0")
-exec g++ -std=c++17 -O2 -shared -fPIC "$here/parser.cpp" -o "$here/{parser}" \\
+exec g++ -std=c++17 -O2 -w -shared -fPIC "$here/parser.cpp" -o "$here/{parser}" \\
     -I"${{DEEPSTREAM_ROOT:-/opt/nvidia/deepstream/deepstream}}/sources/includes" \\
     -I"${{CUDA_HOME:-/usr/local/cuda}}/include" ${{TENSORRT_ROOT:+"-I$TENSORRT_ROOT/include"}} \\
     -Wl,-z,nodelete,-rpath,'$ORIGIN',--no-as-needed -L"$here" {libraries}
