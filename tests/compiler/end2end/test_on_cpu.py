@@ -101,6 +101,7 @@ def test_masks_that_do_not_fit_are_reported(tmp_path, caplog):
     ("options", "message"),
     [
         ({"size": "32:64:128"}, "a network of one height and width"),
+        ({"preprocess.resize": "pad"}, "has no `resize: pad`"),
         ({"cut": "stem"}, "this model has no task"),
         ({"end2end.frames": "16384", "batch": 4}, "lower --frames or --batch"),
         ({"layout": "trtx"}, "add --layout end2end"),

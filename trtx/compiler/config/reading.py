@@ -88,7 +88,7 @@ def nearest_key(name: str) -> str:
     """A remedy if a config key at any depth is like `name`, and otherwise nothing."""
     keys = {key: key for key in Settings.model_fields}
     for section, record in _SECTIONS.items():
-        keys |= {key: f"{section}.{key}" for key in record.model_fields}
+        keys |= {key: f"{section}.{key}" for key, field in record.model_fields.items() if not field.exclude}
     near = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0.75)
     return f"did you mean {keys[near[0]]}?" if near else ""
 

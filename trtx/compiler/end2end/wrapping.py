@@ -16,10 +16,10 @@ from trtx.graph import Graph, Node, Symbolic, dims, make_node, ops
 from trtx.graph.feeds import Feed
 from trtx.graph.network import MAX_ELEMENTS
 from trtx.nvidia.plugins import Format
-from trtx.nvidia.plugins.end2end import LetterboxCall, NmsCall
+from trtx.nvidia.plugins.end2end import RESIZES, LetterboxCall, NmsCall
 from trtx.tasks import end2end
+from trtx.tasks.classify import Classify
 from trtx.tasks.detect import Detect
-from trtx.tasks.image.frames import has_bands
 
 MAX_TOP = 3840  # TensorRT's TopK stops there
 _SIDES = ("frame_height", "frame_width")
@@ -52,16 +52,18 @@ class Interface:
 
     def _check(self, image: Node) -> None:
         model, task = self._model, self._task
-        if not (isinstance(task, Detect) or task.reads_logits):
+        if not (isinstance(task, Detect | Classify)):
             has = f"has task {model.task}" if model.task else "has no task"
             raise TrtxError(f"layout end2end gives objects or classes, and this model {has}", _DROP)
-        if len(model.graph.inputs) > 1 or not dims.is_image(image.shape) or has_bands(image.shape[1]):
+        if len(model.graph.inputs) > 1 or len(image.shape) != 4 or image.shape[1] not in (1, 3):
             raise TrtxError("layout end2end is for a network that takes one grey or colour image", _DROP)
         if any(isinstance(side, Symbolic) for side in image.shape[2:]):
             raise TrtxError(
                 "layout end2end needs a network of one height and width",
                 "give one --size; --frames gives the range of the frames",
             )
+        if (resize := self._settings.preprocess.resize) not in RESIZES:
+            raise TrtxError(f"layout end2end has no `resize: {resize}`", f"choose from {', '.join(RESIZES)}")
         if model.classes is None:
             raise TrtxError("layout end2end needs the number of classes, for its filter", "give `labels`")
         if (self._native or task.reads_logits) and self._limit > MAX_TOP:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtx.graph import DataType, Dim, Graph, Node, Parameter, Shape, Symbolic, dims, ops
+from trtx.graph.feeds import Feed
 from trtx.nvidia.nvinfer import Version
 from trtx.nvidia.plugins import Definition, Library
 
@@ -119,7 +120,8 @@ class Recipe:
 
     def is_channels_last(self, node: Node) -> bool:
         """Whether an input is taken as HWC8, which only the tuned FP16 image input is."""
-        return self.channels_last and node.dtype == "float16" and not self.version.strongly_typed
+        tuned = node.dtype == "float16" and not isinstance(node.op, Feed)
+        return self.channels_last and tuned and not self.version.strongly_typed
 
     def input_shape(self, index: int = 0) -> Shape:
         return self.graph.by_name[self.node.inputs[index]].shape

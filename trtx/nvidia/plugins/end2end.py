@@ -17,7 +17,7 @@ from trtx.nvidia.plugins.sizes import Size
 from trtx.nvidia.plugins.spec import Launch, LayerSpec, Output
 
 INTERPOLATIONS = ("linear", "pil-bilinear", "pil-bicubic")  # as letterbox.cu numbers them
-_RESIZES = ("letterbox", "letterbox-corner", "crop", "stretch")
+RESIZES = ("letterbox", "letterbox-corner", "crop", "stretch")
 _KERNELS = (
     *("place", "letterbox"),
     *("prepare", "gather", "suppress_rotated", "suppress", "unpack", "lay_out_masks", "masks"),
@@ -94,7 +94,7 @@ class LetterboxCall(BuiltInCall):
         settings, (channels, *sides) = self.preprocess, self.network
         values = (
             *(sides, [int(side / settings.crop) for side in sides], channels, self.fold),
-            *(_RESIZES.index(settings.resize), INTERPOLATIONS.index(settings.interpolation)),
+            *(RESIZES.index(settings.resize), INTERPOLATIONS.index(settings.interpolation)),
             *(settings.order == "rgb", settings.pad, settings.divide),
             *(np.resize(settings.mean, 3), np.resize(settings.std, 3), point_size, rotated),
         )
