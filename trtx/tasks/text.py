@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver
 
 SPACE = "<space>"  # the label of a space, which a file of labels cannot hold by itself
-_STRIP = 20  # pixels
+_STRIP, _LETTER = 16, 8  # the least height of a caption, and the width of its letters, in pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,11 @@ class Reading(Result):
         return [f"{self.text}  {self.score:.3f}"] if self.text else []
 
     def _backdrop(self, frame: np.ndarray | YuvFrame) -> np.ndarray:
-        """Adds a white strip above the line, so that the caption does not hide it."""
-        return np.pad(to_bgr(frame), [(_STRIP, 0), (0, 0), (0, 0)], constant_values=255)
+        """Adds a white strip above the line, so that the caption neither hides it nor is cut short."""
+        height, width = frame.shape[:2]
+        wider = max(0, _LETTER * (len(self.text) + 5) - width)  # the score takes five places
+        strip = max(_STRIP, (height + width + wider) // 40)  # captions grow with the picture
+        return np.pad(to_bgr(frame), [(strip, 0), (0, wider), (0, 0)], constant_values=255)
 
     def _draw(self, canvas: Canvas) -> None:
         canvas.caption(0, 0, self.text, self.score, 0)
