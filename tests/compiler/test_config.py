@@ -62,6 +62,7 @@ def test_a_file_saved_on_windows_equals_a_clean_one(load):
         ("Size: 320", 3, "Size is not a setting", "did you mean size?"),
         ("opt-level: 1", 3, "opt-level is not a setting", "did you mean opt_level?"),
         ("conf: 0.5", 3, "conf is not a setting", "did you mean postprocess.conf?"),
+        ("depth: 0.33", 3, "depth is not a setting", "under `params:`"),
         ("classes: 3", 3, "classes is not a setting", "under `params:`"),
         ("preprocess:\n  pad: 0\n  meen: 1", 5, "preprocess.meen", "did you mean preprocess.mean?"),
         ("postprocess:\n  conf: 25", 4, "postprocess.conf cannot be 25", "less than or equal to 1"),

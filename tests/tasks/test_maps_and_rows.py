@@ -156,6 +156,7 @@ def test_the_json_and_the_saved_files_hold_the_result(task, command):
     assert sorted(path.name for path in Path("out").iterdir()) == SAVED[task]
     assert command("run a.engine a.png").out.startswith("a.png:\n  ")
     if task == "semantic":
+        assert len(first["segments"]) > 2
         np.testing.assert_array_equal(Image.open("out/a.png"), found.classes)
         masks = [each["class"] * run_lengths.decode(each["mask"]) for each in first["segments"]]
         np.testing.assert_array_equal(sum(masks), found.classes)
@@ -168,6 +169,8 @@ def test_the_json_and_the_saved_files_hold_the_result(task, command):
     elif task == "restore":
         np.testing.assert_array_equal(cv2.imread("out/a.png"), found.image)
         np.testing.assert_array_equal(as_frame(base64.b64decode(first["image"]["png"])), found.image)
+    else:
+        assert set(first["text"]) == set("ab ")
     drawn, recorded = found.plot(), videos.read("out/clip.mp4")[0][1][..., ::-1]
     assert recorded.shape == drawn.shape
     assert np.abs(recorded.astype(int) - drawn).mean() < 20

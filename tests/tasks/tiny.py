@@ -12,8 +12,9 @@ from trtx.compiler.optimising import optimise
 from trtx.formats.manifest import Manifest, Postprocess, Preprocess
 
 SIZE = (32, 48)
+CONTRAST = {"preprocess": {"mean": 0.5, "std": 0.05}}  # so that random weights choose more than one class
 NETWORKS = {
-    "semantic": (["y: Conv(x, c=4, k=3, s=4, p=1)"], {"labels": ["road", "sky", "car", "tree"]}),
+    "semantic": (["y: Conv(x, c=4, k=3, s=4, p=1)"], {"labels": ["road", "sky", "car", "tree"], **CONTRAST}),
     "depth": (["y: Conv(x, c=1, k=3, s=2, p=1)"], {}),
     "embed": (
         ["a: Conv(x, c=4, k=8, s=8, p=0)", "y: reshape(a, to=[96])"],
@@ -22,7 +23,7 @@ NETWORKS = {
     "restore": (["a: Conv(x, c=3, k=3, p=1)", "y: upsample(sigmoid(a), scale=2)"], {}),
     "text": (
         ["a: Conv(x, c=4, k=[32, 4], s=4, p=0)", "y: permute(reshape(a, to=[4, 12]), to=[0, 2, 1])"],
-        {"labels": ["a", "b", "<space>"]},
+        {"labels": ["a", "b", "<space>"], **CONTRAST},
     ),
 }
 

@@ -46,7 +46,8 @@ class Reading(Result):
     def _backdrop(self, frame: np.ndarray | YuvFrame) -> np.ndarray:
         """Adds a white strip above the line, so that the caption neither hides it nor is cut short."""
         height, width = frame.shape[:2]
-        wider = max(0, _LETTER * (len(self.text) + 5) - width)  # the score takes five places
+        # There is room for any text and its score, so that a video's frames are all of one size.
+        wider = max(0, _LETTER * (len(self._steps) + 5) - width)
         strip = max(_STRIP, (height + width + wider) // 40)  # captions grow with the picture
         return np.pad(to_bgr(frame), [(strip, 0), (0, wider), (0, 0)], constant_values=255)
 

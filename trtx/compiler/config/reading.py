@@ -176,6 +176,8 @@ def _refusal(
             if not remedy:
                 section = "a netdef's params go under `params:`; " if len(keys) == 1 else ""
                 remedy = f"{section}choose from {', '.join(known)}"
+            elif len(keys) == 1 and "." in remedy:  # a section's key, such as depth, may name a param too
+                remedy += " (a netdef's params go under `params:`)"
         elif problem["type"] == "missing" and len(keys) == len(problem["loc"]):
             cause, remedy = f"{name} is missing", "add it"
         else:
