@@ -23,8 +23,9 @@ _LIBRARY.define(
 def _compute(
     x: Tensor, first: list[Tensor], weights: list[Tensor], bias: bool, layers: int, *how: bool
 ) -> list[Tensor]:
-    function, states = (torch.lstm, first) if len(first) == 2 else (torch.gru, first[0])
-    return list(function(x, states, weights, bias, layers, 0.0, False, *how))  # type: ignore[operator]
+    if len(first) == 2:
+        return list(torch.lstm(x, first, weights, bias, layers, 0.0, False, *how))
+    return list(torch.gru(x, first[0], weights, bias, layers, 0.0, False, *how))
 
 
 def _shapes(
