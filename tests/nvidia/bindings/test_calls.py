@@ -14,6 +14,7 @@ from tests.primitives import CASES
 from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
+from trtx.compiler.end2end.wrapping import Interface
 from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.recipe import Member, Weights
@@ -71,6 +72,20 @@ def test_every_shipped_netdef(bindings):
     seen = bindings.call(build_configs)
     assert {"INetworkDefinition.add_plugin_v3", "IConvolutionLayer.stride_nd"} <= seen
     assert "INetworkDefinition.add_quantize" in seen
+
+
+def build_end2end():
+    loaded = config.load("resnet18", {"layout": "end2end", "end2end.frames": 64, "batch": "1:2:4"})
+    unbound = model.unbound(loaded)
+    graph = Interface(unbound).wrap(optimise(unbound, Backend(nvinfer.version())))
+    return build(builder.lower(graph, nvinfer.version(), channels_last=True), Checked(trt.IPluginCreator))
+
+
+def test_layout_end2end(bindings):
+    seen = bindings.call(build_end2end)
+    assert (
+        "IIdentityLayer.set_output_type" if bindings.major == 10 else "INetworkDefinition.add_cast"
+    ) in seen
 
 
 def build_primitives():
