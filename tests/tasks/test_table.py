@@ -98,6 +98,9 @@ def test_no_module_outside_tasks_names_a_task():
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
         if folder == "weights":
             nodes = [x for node in nodes if isinstance(node, ast.Compare | ast.Match) for x in ast.walk(node)]
+        if folder == "importer":  # it writes configs, where `depth` is also a key and a netdef's param
+            keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+            nodes = [node for node in nodes if getattr(node, "value", None) != "depth" or node not in keys]
         found += [
             f"{path.relative_to(PACKAGE)}:{node.lineno}"
             for node in nodes

@@ -85,6 +85,12 @@ class TestASavedFolder:
         assert cli.main(["import", "mine", "-o", "new/place"]) == 0
         assert trtx.build("new/place/config.yaml", backend="cpu").manifest.task == "embed"
 
+    def test_probe_and_inspect_take_it(self, capsys):
+        tiny.saved(tiny.dinov2, "mine")
+        assert cli.main(["probe", "mine", "noise:7", "--backend", "cpu"]) == 0
+        assert cli.main(["inspect", "mine"]) == 0
+        assert "encoder.layer" in capsys.readouterr().out
+
     def test_with_no_processor_it_warns(self, caplog):
         tiny.saved(tiny.dinov2, "mine")
         Path("mine/preprocessor_config.json").unlink()

@@ -66,7 +66,7 @@ class DepthAnything(Adapter):
 
     def settings(self) -> dict[str, Any]:
         is_metric = self.model.config.depth_estimation_type == "metric"
-        return {"postprocess": dict(depth="metric")} if is_metric else {}  # noqa: C408
+        return {"postprocess": {"depth": "metric"}} if is_metric else {}
 
 
 class Pooled(Adapter):
@@ -85,15 +85,15 @@ class Dinov2(Pooled):
         is_square = isinstance(config.image_size, int) and isinstance(config.patch_size, int)
         if config.hidden_act != "gelu" or config.num_channels != 3 or not is_square:
             return None
-        params = dict(  # noqa: C408
-            patch=config.patch_size,
-            grid=config.image_size // config.patch_size,
-            width=config.hidden_size,
-            heads=config.num_attention_heads,
-            depth=config.num_hidden_layers,
-            mlp_ratio=config.mlp_ratio,
-            swiglu=config.use_swiglu_ffn,
-            qkv_bias=config.qkv_bias,
-            eps=config.layer_norm_eps,
-        )
+        params = {
+            "patch": config.patch_size,
+            "grid": config.image_size // config.patch_size,
+            "width": config.hidden_size,
+            "heads": config.num_attention_heads,
+            "depth": config.num_hidden_layers,
+            "mlp_ratio": config.mlp_ratio,
+            "swiglu": config.use_swiglu_ffn,
+            "qkv_bias": config.qkv_bias,
+            "eps": config.layer_norm_eps,
+        }
         return Shipped("dinov2", params, self.saved_weights())
