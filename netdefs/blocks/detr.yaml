@@ -48,10 +48,10 @@ define:
     positions: around(boxes, offsets * (reach / points))
     output_proj: Linear(deformable_attention(values, positions, weights, points=points), c=x.shape[-1])
 
-  # One linear layer serves all the maps.
+  # One linear layer serves all the maps. As a convolution it needs no change of layout.
   ProjectMap(maps, i):
-    value_proj: Linear(tokens(maps[i]), c=maps[i].c)
-    out: maps[:i] + [as_map(value_proj, maps[i])] + maps[i + 1:]
+    value_proj: Conv(maps[i], c=maps[i].c, bias=true)
+    out: maps[:i] + [value_proj] + maps[i + 1:]
 
   # Rows of x1, y1, x2, y2, score and class, in the image's pixels.
   Rows(boxes, scores, classes):

@@ -28,7 +28,7 @@ outputs: [out]
         ("Conv(images, c=6, k=[1, 3])", "Conv(images, c=6, k=[3, 1])", "a + b", 2),
         ("Conv(images, c=6, k=3, d=2)", "Conv(images, c=6)", "a + b", 2),
         ("CBR(images, c=6, k=3)", "Conv(images, c=6)", "a + b", 2),
-        ("Conv(images, c=6, k=3)", "Conv(images * 2, c=6)", "a + b", 2),
+        ("Conv(images, c=6, k=3)", "Conv(relu(images), c=6)", "a + b", 2),
         ("Conv(images, c=6, k=3)", "Conv(images, c=1)", "a + b", 2),
         ("Conv(images, c=6, k=3)", "Conv(images, c=6)", "(a + b) * b", 2),
     ],
