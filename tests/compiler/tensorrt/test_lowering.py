@@ -20,7 +20,7 @@ from trtx.graph import Op, ops
 from trtx.nvidia import nvinfer
 
 # These take seconds each, and have only layers that another config of their family has.
-REDUNDANT = r"yolo(v9[smce]|v10[smbl]|v10[smblx]-nms-free|12[sml])"
+REDUNDANT = r"yolo(v9[smce]|v10[smbl]|v10[smblx]-nms-free|12[sml])|rtdetr_r(34|50|101)vd|dfine_[smlx]"
 CONFIGS = [name for name in catalog.shipped("config") if not re.fullmatch(REDUNDANT, name)]
 
 
