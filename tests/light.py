@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-HEAVY = ("build", "mypy", "ray", "timm", "torch", "torchvision", "transformers", "tritonclient")
+HEAVY = ("build", "mypy", "ray", "spandrel", "timm", "torch", "torchvision", "transformers", "tritonclient")
 LEFT_OUT = [name for name in HEAVY if not importlib.util.find_spec(name)]
 SLOW_FIXTURES = {"bindings", "data", "lean", "rtx"}
 
