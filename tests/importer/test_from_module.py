@@ -81,6 +81,8 @@ def test_published_models(name, tmp_path, rtx):
     if "swin" not in name:  # whose position biases are gathered from a table
         assert {*weights.read(tmp_path / "weights.wts").arrays} <= {*module.state_dict()}
     assert "define:" in text
+    assert "softmax" not in text
+    assert max(map(len, text.splitlines())) <= 121
     assert trtx.build(path, target="sm_89", batch="1:2:4", opt_level=0).plan
 
 

@@ -5,7 +5,6 @@ import torch
 from timm.layers import Attention
 from torch import nn
 from torch.nn import functional
-from torchvision.models.swin_transformer import SwinTransformer
 
 from tests.importer.test_from_module import Own, assert_same_outputs, imported, noise
 from trtx.importer import writer
@@ -76,14 +75,6 @@ def test_what_changes_nothing_is_dropped_unless_it_is_a_weight_or_broadcasts(tmp
     assert "sin(x_0 * 6)" in text
     assert text.count("Param(") == 2
     assert_same_outputs(path, module, noise(2, 6, 8))
-
-
-def test_swin_has_attention_and_no_long_line(tmp_path):
-    module = SwinTransformer([2, 2], 8, [2, 2], [2, 2], [2, 2], num_classes=3)
-    path, text = imported(module, tmp_path, noise(1, 3, 16, 16))
-    assert "softmax" not in text
-    assert max(map(len, text.splitlines())) <= writer.MAX_COLUMNS + 1
-    assert_same_outputs(path, module.eval(), noise(2, 3, 16, 16))
 
 
 def test_long_lines_are_wrapped_and_still_read(tmp_path, monkeypatch):

@@ -146,3 +146,7 @@ def test_every_cause_is_right_on_tensorrt_in_fp16(tensorrt):
     built = network(*CAUSES, precision="fp16")
     found = errors(built.graph, trtx.load(engine_of(built, tensorrt)).infer(image()))
     assert all(found[name] <= allowed for name, (_, allowed) in CAUSES.items()), found
+
+
+def test_every_cause_builds_strongly_typed(rtx):
+    assert engine_of(network(*CAUSES, precision="fp16"), rtx).plan

@@ -5,7 +5,7 @@ Modules split their heads in many ways. Applying a run of reshapes to distinct n
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from trtx.importer.traced.sizes import BATCH, in_example, is_symbolic
 from trtx.importer.traced.steps import Constant, Recorder, Step, live_steps
 
-_MOVES = {
+_MOVES: dict[str, Callable[..., torch.Tensor]] = {
     "reshape": lambda x, to: x.reshape(len(x), *map(in_example, to)),
     "view": lambda x, to: x.reshape(*map(in_example, to)),
     "permute": lambda x, to: x.permute(to),
