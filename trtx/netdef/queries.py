@@ -94,7 +94,8 @@ def anchor_boxes(site: Site, maps: Tensors, *, side: float = 0.05) -> list[Node]
     boxes = np.vstack(levels)[None]
     usable = ((boxes > np.float32(_MARGIN)) & (boxes < np.float32(1 - _MARGIN))).all(axis=2, keepdims=True)
     boxes = np.where(usable, boxes, 0.5)
-    return [site.literal(np.where(usable, np.log(boxes / (1 - boxes)), _CERTAIN)), site.literal(usable)]
+    logits = np.where(usable, np.log(boxes / (1 - boxes)), _CERTAIN)
+    return [site.literal(logits), site.literal(np.asarray(usable))]
 
 
 @function("in_pixels")
