@@ -1,5 +1,7 @@
 """The netdefs, configs and label lists that ship with trtx. Their names work wherever a path does."""
 
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +20,8 @@ _FOLDERS: dict[Kind, tuple[str, str]] = {
 }
 
 
-def shipped(kind: Kind) -> dict[str, Path]:
+@cache
+def shipped(kind: Kind) -> Mapping[str, Path]:
     folder, suffix = _FOLDERS[kind]
     paths = sorted((ROOT / folder).rglob(f"*{suffix}"))
     return {path.relative_to(ROOT / folder).as_posix().removesuffix(suffix): path for path in paths}

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,7 +39,7 @@ def parse(text: str, file: str) -> Document:
     if len(text) > MAX_BYTES:
         raise TrtxError(f"is larger than the limit of {MAX_BYTES:,} bytes", place=Place(file))
     try:
-        root = yaml.compose(text, _Loader)
+        root = _compose(text)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except yaml.reader.ReaderError as error:
@@ -46,6 +47,12 @@ def parse(text: str, file: str) -> Document:
         raise TrtxError("holds a control character", "is it a text file?", place=place) from None
     flattener = _Flattener(text, file)
     return Document(file, None if root is None else flattener.flatten(root, ()), flattener.lines)
+
+
+@lru_cache(maxsize=64)
+def _compose(text: str) -> yaml.Node | None:
+    """PyYAML is slow, and every netdef reads the same files of blocks. Nothing changes the nodes."""
+    return yaml.compose(text, _Loader)
 
 
 class _Loader(yaml.SafeLoader):
