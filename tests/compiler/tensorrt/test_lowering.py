@@ -1,12 +1,11 @@
 """Every primitive and block through the real TensorRT: built without a GPU, and run with one."""
 
-import re
-
 import numpy as np
 import pytest
 
 import trtx
 from tests.primitives import LINES, assert_close, case, noise, written
+from tests.zoo.sizes import DISTINCT
 from trtx import reference
 from trtx.compiler import config, model
 from trtx.compiler import tensorrt as builder
@@ -18,10 +17,6 @@ from trtx.compiler.tensorrt.network import Network
 from trtx.formats import catalog
 from trtx.graph import Op, ops
 from trtx.nvidia import nvinfer
-
-# These take seconds each, and have only layers that another config of their family has.
-REDUNDANT = r"yolo(v9[smce]|v10[smbl]|v10[smblx]-nms-free|12[sml])|rtdetr_r(34|50|101)vd|dfine_[smlx]"
-CONFIGS = [name for name in catalog.shipped("config") if not re.fullmatch(REDUNDANT, name)]
 
 
 def engine_of(built, backend):
@@ -58,11 +53,16 @@ def test_rtx_builds_it_with_our_shapes(name, rtx):
     assert engine_of(case(name, precision="fp16", batch="1:2:4"), rtx).plan
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_rtx_builds_the_shipped_configs(name, rtx):
     """At its own size, which costs no more than a small one. Building checks each layer's shape too."""
     built = model.unbound(config.load(name, {"opt_level": 0}))
     assert engine_of(built, rtx).manifest.tensorrt.capabilities == ("sm_89",)
+
+
+def test_every_shipped_configs_netdef_is_built():
+    netdefs = {name: config.load(name).netdef_path for name in catalog.shipped("config")}
+    assert {netdefs[name] for name in DISTINCT} == {*netdefs.values()}
 
 
 def test_layers_are_named_by_module_path_and_batch_norm_is_a_scale_layer(rtx):

@@ -11,6 +11,7 @@ import pytest
 from tests.nvidia.bindings import heads
 from tests.nvidia.bindings.signatures import Checked, check
 from tests.primitives import CASES
+from tests.zoo.sizes import DISTINCT
 from trtx.compiler import config, model, passes
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
@@ -19,7 +20,7 @@ from trtx.compiler.optimising import optimise
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.recipe import Member, Weights
 from trtx.errors import TrtxError
-from trtx.formats import catalog, manifest
+from trtx.formats import manifest
 from trtx.graph import BATCH
 from trtx.nvidia import cuda, nvinfer, plugins
 from trtx.nvidia.cuda import Memory, Stream
@@ -55,15 +56,11 @@ def build(recipe, creator=None, **settings):
 
 def build_configs():
     backend = Backend(nvinfer.version())
-    # A netdef's other sizes make the same calls with other numbers.
-    for name in {config.load(name).netdef_path: name for name in catalog.shipped("config")}.values():
-        for batch in (1, "1:2:4"):
-            unbound = model.unbound(config.load(name, {"batch": batch}))
-            for precision in ("fp32", "fp16"):
-                loaded = config.load(name, {"batch": batch, "precision": precision})
-                graph = optimise(replace(unbound, config=loaded), backend)
-                channels_last = loaded.settings.tuning.channels_last
-                build(builder.lower(graph, backend.version, channels_last=channels_last))
+    for name in DISTINCT:
+        for batch, precision in ((1, "fp32"), ("1:2:4", "fp16")):  # the primitives take all four pairs
+            loaded = config.load(name, {"batch": batch, "precision": precision})
+            graph = optimise(model.unbound(loaded), backend)
+            build(builder.lower(graph, backend.version, channels_last=loaded.settings.tuning.channels_last))
     int8 = model.unbound(config.load("yolov5n", {"precision": "int8"}))
     return build(builder.lower(optimise(int8, backend), backend.version, channels_last=True, pin_half=True))
 
