@@ -12,6 +12,7 @@ def bound(path, **settings):
     return model.bound(config.load(path, settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", catalog.shipped("config"))
 def test_shipped_default_labels_fit_their_models(name):
     loaded = config.load(name)
