@@ -14,6 +14,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.fusion import building, layer, native, schedules, source, timing
 from trtx.compiler.fusion.chains import Candidates
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
+from trtx.compiler.fusion.choosing import Chooser
 from trtx.compiler.fusion.cost import BLOCKS
 from trtx.compiler.fusion.layer import Fused, Variant
 from trtx.compiler.fusion.native import Timed
@@ -192,7 +193,7 @@ def test_int8_gives_way_only_to_quicker_fused_blocks(tmp_path, monkeypatch, int8
     backend = Backend(TRT8, driver)
     monkeypatch.setattr(timing, "describe_gpu", lambda *_: graphs.H200)
     graph = optimise(bound, backend)
-    fusion = building._Fusion(bound, graph, backend, Candidates(graph))
+    fusion = Chooser(bound, graph, backend, Candidates(graph))
     choices = fusion._instead_of_int8({1: tuner(None)}, dict.fromkeys(["fine", "coarse", "head"], int8))
     assert [choice.fp16_blocks for choice in choices] == offered
     assert all(fusion.record(choice).kernels[-1].name == "head.out#fused" for choice in choices)

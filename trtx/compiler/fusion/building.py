@@ -1,34 +1,23 @@
-"""Decides whether an engine gets fused kernels, builds it with and without them, and keeps the quicker."""
+"""Decides whether a build can have fused kernels, and builds with those that are cached or chosen."""
 
 from __future__ import annotations
 
 import logging
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from trtx.compiler.backend import Backend
-from trtx.compiler.fusion import layer, native, timing, workers
-from trtx.compiler.fusion.chains import Candidates, Group
-from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
-from trtx.compiler.fusion.layer import Fused, Variant
-from trtx.compiler.fusion.native import Timed
-from trtx.compiler.fusion.partition import Partitions
-from trtx.compiler.fusion.tuning import Timer, Tuner
+from trtx.compiler.fusion.chains import Candidates
+from trtx.compiler.fusion.choice import Choice
+from trtx.compiler.fusion.choosing import Chooser, may_leave_int8
 from trtx.compiler.model import Model
-from trtx.compiler.optimising import optimise
 from trtx.errors import TrtxError
-from trtx.formats import manifest
 from trtx.formats.manifest import Engine
-from trtx.graph import Graph, dims, ops
+from trtx.graph import Graph
 from trtx.nvidia import plugins
-from trtx.nvidia.engines.plan import Plan
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
 
 log = logging.getLogger(__name__)
-
-MIN_GAIN = 1.03  # less is within the noise between two builds, and not worth a plugin
-OTHER_BATCH_TRIALS = 4  # schedules timed for each kernel at the min and max batch
 
 
 def obstacle(model: Model, backend: Backend) -> str | None:
@@ -58,20 +47,20 @@ def build(
 
     `make_final` builds the chosen graph, if the engine is to be more than the network that is timed.
     """
-    fusion = _Fusion.of(model, graph, backend)
-    if fusion is None:
+    chooser = _chooser(model, graph, backend)
+    if chooser is None:
         return (make_final or make_engine)(graph)
-    choice = fusion.cache.exact()
+    choice = chooser.cache.exact()
     if choice is None and model.config.settings.tuning.fuse == "auto":
-        choice, engine = fusion.tuned(make_engine)
+        choice, engine = chooser.tuned(make_engine)
         if make_final:
-            fusion.cache.store(choice)  # so that a failure here does not cost the timing again
-            engine = make_final(fusion.applied(choice))
+            chooser.cache.store(choice)  # so that a failure here does not cost the timing again
+            engine = make_final(chooser.applied(choice))
     else:
-        choice = choice or fusion.estimated()
-        engine = (make_final or make_engine)(fusion.applied(choice))
-    fusion.cache.store(choice)
-    record = fusion.record(choice)
+        choice = choice or chooser.estimated()
+        engine = (make_final or make_engine)(chooser.applied(choice))
+    chooser.cache.store(choice)
+    record = chooser.record(choice)
     log.info("%s", record)
     if choice.fp16_blocks:
         blocks = ", ".join(choice.fp16_blocks)
@@ -81,192 +70,39 @@ def build(
 
 def as_last_built(model: Model, graph: Graph, backend: Backend) -> Graph:
     """Gives an optimised graph the kernels that its last build on this machine had. It times nothing."""
-    fusion = _Fusion.of(model, graph, backend)
-    if fusion is None:
+    chooser = _chooser(model, graph, backend)
+    if chooser is None:
         return graph
-    choice = fusion.cache.exact() or fusion.cache.last()
+    choice = chooser.cache.exact() or chooser.cache.last()
     if choice is None and model.config.settings.tuning.fuse == "always":
-        choice = fusion.estimated()
-    return fusion.applied(choice or Choice())
+        choice = chooser.estimated()
+    return chooser.applied(choice or Choice())
 
 
-class _Fusion:
-    def __init__(self, model: Model, graph: Graph, backend: Backend, candidates: Candidates) -> None:
-        assert backend.driver is not None
-        self._model, self._backend, self._driver = model, backend, backend.driver
-        self._graph, self._candidates = graph, candidates
-        self._graphs: dict[tuple[str, ...], tuple[Graph, Candidates]] = {(): (graph, candidates)}
-        self._gpu = timing.describe_gpu(backend.driver, backend.device)
-        settings = model.config.settings
-        build = (model.profiles, settings.opt_level, settings.tuning, settings.workspace)
-        self.cache = ChoiceCache(graph, (backend.target, backend.driver.compiler()), build)
-
-    @staticmethod
-    def of(model: Model, graph: Graph, backend: Backend) -> _Fusion | None:
-        config = model.config
-        if config.settings.tuning.fuse == "off":
-            return None
-        if reason := obstacle(model, backend):
-            if config.settings.tuning.fuse == "always":
-                raise TrtxError(
-                    f"this build cannot have fused kernels: {reason}",
-                    "leave out tuning.fuse",
-                    place=config.place("tuning"),
-                )
-            log.debug("no fused kernels: %s", reason)
-            return None
-        candidates = Candidates(graph)
-        if not candidates.stages and not _may_leave_int8(model, backend):
-            return None
-        assert backend.driver is not None
-        try:
-            with backend.driver.current():
-                plugins.register(FUSED_BLOCK, backend.driver.architecture, config.settings.plugin)
-            return _Fusion(model, graph, backend, candidates)
-        except TrtxError as error:
-            if config.settings.tuning.fuse == "always":
-                raise
-            log.warning("the engine will have no fused kernels, and so be slower: %s", error)
-            return None
-
-    def applied(self, choice: Choice) -> Graph:
-        graph, candidates = self._with_fp16(choice.fp16_blocks)
-        groups = [kernel.group(candidates) for kernel in choice.kernels]
-        with workers.started(self._gpu) as pool:
-            cubins = [
-                {batch: pool.cubin(group, schedule) for batch, schedule in kernel.schedules.items()}
-                for group, kernel in zip(groups, choice.kernels, strict=True)
-            ]
-            fused = [
-                Fused(
-                    group, {n: Variant(kernel.schedules[n], cubin.result()) for n, cubin in compiled.items()}
-                )
-                for group, kernel, compiled in zip(groups, choice.kernels, cubins, strict=True)
-            ]
-        return layer.fuse(graph, fused)
-
-    def estimated(self) -> Choice:
-        """Fuses all that can be, with the cost model's tiles."""
-        with workers.started(self._gpu) as pool:
-            tuners = self._tuners(pool, None)
-            return _choice(next(iter(tuners.values())).search(Partitions(self._candidates)), tuners, None)
-
-    def tuned(self, make_engine: Callable[[Graph], Engine]) -> tuple[Choice, Engine]:
-        driver, shapes = self._driver, self._opt_shapes()
-        with workers.started(self._gpu) as pool, driver.current():
-            tuners = self._tuners(pool, timing.KernelTimer(driver).microseconds)
-            tuner, everything = next(iter(tuners.values())), Partitions(self._candidates)
-            tuner.prepare(everything)
-            log.info("building with TensorRT's own kernels, to compare fused ones with")
-            unfused = make_engine(self._graph)
-            baseline = Plan(unfused, driver)
-            (milliseconds,) = timing.engine_milliseconds([baseline], shapes[0])
-            layers = native.profile(baseline, shapes[0], milliseconds)
-            times = native.by_stage(self._candidates, layers)
-            log.info("timing fused kernels; the result is cached, and `--set tuning.fuse=off` skips this")
-            started = time.monotonic()
-            mixed = tuner.search(Partitions(self._candidates, times))
-            options = [mixed] if mixed else []
-            # Where TensorRT's layers meet ours it may add copies, which neither's times show.
-            whole = everything.best(tuner.microseconds)
-            saved, saved_by_whole = (_saved(groups, tuner, times) for groups in (mixed, whole))
-            if whole != mixed and saved_by_whole > max(saved - 100 * milliseconds, 0):
-                options.append(tuner.search(everything))
-            choices = [_choice(groups, tuners, times) for groups in options]
-            if _may_leave_int8(self._model, self._backend):
-                choices += self._instead_of_int8(tuners, native.by_block(self._graph, layers))
-            log.debug("timed the kernels in %.1f s", time.monotonic() - started)
-            engines = [make_engine(self.applied(choice)) for choice in choices]
-            plans = [baseline, *(Plan(engine, driver) for engine in engines)]
-            rows = [timing.engine_milliseconds(plans, each) for each in shapes]
-        gains = [min(row[0] / row[index] for row in rows) for index in range(len(plans))]
-        best = gains.index(max(gains)) if max(gains) >= MIN_GAIN else 0
-        measured = {"milliseconds": rows[0][best], "unfused_milliseconds": rows[0][0]}
-        return [Choice(), *choices][best].model_copy(update=measured), [unfused, *engines][best]
-
-    def _instead_of_int8(self, tuners: Mapping[int, Tuner], int8: Mapping[str, float]) -> list[Choice]:
-        """Offers to run in FP16 the blocks whose fused kernels are quicker than TensorRT's INT8 ones."""
-        tuner = next(iter(tuners.values()))
-        convolutions = (node for node in self._graph.nodes if isinstance(node.op, ops.Conv))
-        quantised = tuple(dict.fromkeys(node.block for node in convolutions if node.dtype == "int8"))
-        graph, candidates = self._with_fp16(quantised)
-        groups = tuner.search(Partitions(candidates))
-        timed = [Timed(tuple(node.name for node in g.nodes), tuner.microseconds(g)) for g in groups]
-        fused = native.by_block(graph, timed)
-        blocks = tuple(block for block in quantised if 0 < fused[block] < int8[block])
-        # Each change of precision costs a copy, so all of them in FP16 may beat the best of each.
-        options = dict.fromkeys([blocks, quantised] if 2 * len(blocks) > len(quantised) else [blocks])
-        return [
-            _choice(tuner.search(Partitions(self._with_fp16(each)[1])), tuners, {}, each)
-            for each in filter(None, options)
-        ]
-
-    def _with_fp16(self, blocks: tuple[str, ...]) -> tuple[Graph, Candidates]:
-        if blocks not in self._graphs:
-            graph = optimise(self._model, self._backend, blocks)
-            self._graphs[blocks] = graph, Candidates(graph)
-        return self._graphs[blocks]
-
-    def record(self, choice: Choice) -> manifest.FusionInfo:
-        kernels = []
-        for kernel in choice.kernels:
-            group = kernel.group(self._with_fp16(choice.fp16_blocks)[1])
-            kernels.append(
-                manifest.FusedKernelInfo(
-                    name=layer.name_of(group),
-                    blocks=group.blocks,
-                    layers=len(group.nodes),
-                    microseconds=kernel.microseconds,
-                    unfused_microseconds=kernel.unfused_microseconds,
-                )
+def _chooser(model: Model, graph: Graph, backend: Backend) -> Chooser | None:
+    """Returns None if this build is to have no fused kernels."""
+    config = model.config
+    if config.settings.tuning.fuse == "off":
+        return None
+    if reason := obstacle(model, backend):
+        if config.settings.tuning.fuse == "always":
+            raise TrtxError(
+                f"this build cannot have fused kernels: {reason}",
+                "leave out tuning.fuse",
+                place=config.place("tuning"),
             )
-        return manifest.FusionInfo(kernels=tuple(kernels), **choice.model_dump(exclude={"kernels"}))
-
-    def _opt_shapes(self) -> list[dict[str, tuple[int, ...]]]:
-        return [{name: shapes.opt for name, shapes in profile.items()} for profile in self._model.ranges]
-
-    def _tuners(self, pool: workers.Workers, timer: Timer | None) -> dict[int, Tuner]:
-        """Makes a tuner for each batch that a profile names, at its opt size. The opt batch comes first."""
-        batch = self._graph.inputs[0].shape[0]
-        tuners: dict[int, Tuner] = {}
-        for which in (1, 0, 2):
-            for profile in self._model.profiles:
-                (count,) = dims.evaluate((batch,), profile[which])
-                symbols = profile[1] | {name: count for names, _ in dims.terms(batch) for name in names}
-                tuners.setdefault(count, Tuner(symbols, pool, timer))
-        return tuners
-
-
-def _may_leave_int8(model: Model, backend: Backend) -> bool:
-    """Tells whether the build may choose which blocks are INT8, as it may unless the user has."""
-    return backend.precision(model) == "int8" and model.config.settings.keep_fp16 is None
-
-
-def _unfused_microseconds(group: Group, times: Mapping[str, float]) -> float:
-    return sum(times.get(node.name, 0.0) for node in group.nodes)
-
-
-def _saved(groups: Sequence[Group], tuner: Tuner, times: Mapping[str, float]) -> float:
-    return sum(_unfused_microseconds(group, times) - tuner.microseconds(group) for group in groups)
-
-
-def _choice(
-    groups: Sequence[Group],
-    tuners: Mapping[int, Tuner],
-    times: Mapping[str, float] | None,
-    fp16_blocks: tuple[str, ...] = (),
-) -> Choice:
-    first, *others = tuners.values()
-    for tuner in others:
-        tuner.measure(groups, OTHER_BATCH_TRIALS)
-    kernels = (
-        KernelChoice(
-            stages=group.names,
-            decodes=group.decode is not None,
-            schedules={batch: found for batch, tuner in tuners.items() if (found := tuner.schedule(group))},
-            microseconds=None if times is None else first.microseconds(group),
-            unfused_microseconds=_unfused_microseconds(group, times) if times else None,
-        )
-        for group in groups
-    )
-    return Choice(kernels=tuple(kernels), fp16_blocks=fp16_blocks)
+        log.debug("no fused kernels: %s", reason)
+        return None
+    candidates = Candidates(graph)
+    if not candidates.stages and not may_leave_int8(model, backend):
+        return None
+    assert backend.driver is not None
+    try:
+        with backend.driver.current():
+            plugins.register(FUSED_BLOCK, backend.driver.architecture, config.settings.plugin)
+        return Chooser(model, graph, backend, candidates)
+    except TrtxError as error:
+        if config.settings.tuning.fuse == "always":
+            raise
+        log.warning("the engine will have no fused kernels, and so be slower: %s", error)
+        return None

@@ -5,7 +5,6 @@ Concatenations, channel slices and nearest upsampling are no stages. They only s
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtx.compiler.passes.chains import ConvChain
+from trtx.compiler.passes.rewrite import Rewrite
 from trtx.graph import Graph, Node, dims, ops
 
 # Each as C++, of `x` and `alpha`. All give 0 for 0, so that the channels that pad a tensor stay zeros.
@@ -79,10 +79,7 @@ class Finder:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._readers: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for name in node.inputs:
-                self._readers[name].append(node)
+        self._readers = Rewrite(graph).readers
         self._taken: set[str] = set()
         # Backwards, so that a sum of two convolutions goes to the later one.
         found = [stage for node in reversed(graph.nodes) if (stage := self._stage(node))]
