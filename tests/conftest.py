@@ -1,7 +1,12 @@
+import gc
+
 import pytest
 
 from tests.needs import data_folder, unavailable
 from trtx.nvidia import cuda, nvinfer
+
+# At the default of 700, a sixth of the time goes to searching the objects of torch and its like for cycles.
+gc.set_threshold(10_000)
 
 
 @pytest.fixture(scope="session")
