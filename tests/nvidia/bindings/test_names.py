@@ -33,7 +33,7 @@ def write_stubs(bindings, folder):
 def test_only_planted_names_are_unknown(bindings, tmp_path):
     write_stubs(bindings, tmp_path)
     (tmp_path / "planted.py").write_text(MISTAKES)
-    sources = [path for path in PACKAGE.rglob("*.py") if re.search(r"\btrt\.\w", path.read_text())]
+    sources = [path for path in PACKAGE.rglob("*.py") if re.search(r"\btrt\b", path.read_text())]
     options = ["--config-file=", "--follow-imports=skip", "--ignore-missing-imports", "--no-site-packages"]
     command = [sys.executable, "-m", "mypy", *options, "planted.py", *sources]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout

@@ -65,7 +65,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     pinned = layers.computed_from(network, export.decoded_from) if may_narrow else []
     for layer in pinned:
         if layer.type in (trt.LayerType.CAST, trt.LayerType.IDENTITY):  # its input may be of any type
-            layer.set_output_type(0, trt.DataType.FLOAT)
+            nvinfer.pin_output(layer, trt.DataType.FLOAT)
         else:
             nvinfer.pin(layer, trt.DataType.FLOAT)
     settings = builder.create_builder_config()

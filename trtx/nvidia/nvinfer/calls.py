@@ -45,7 +45,12 @@ def configure(
 def pin(layer: Any, dtype: trt.DataType) -> None:
     layer.precision = dtype
     if dtype == trt.DataType.FLOAT:  # a result that FP16 cannot hold must not be narrowed on its way out
-        layer.set_output_type(0, dtype)
+        pin_output(layer, dtype)
+
+
+def pin_output(layer: Any, dtype: trt.DataType) -> None:
+    """Sets the type of a layer's result, in a weakly typed network. TensorRT 11 has none."""
+    layer.set_output_type(0, dtype)
 
 
 def set_type(tensor: Any, dtype: trt.DataType) -> None:
