@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import pytest
 
@@ -16,6 +17,22 @@ def data():
     if not folder.is_dir():
         unavailable(f"no test data at {folder}; set TRTX_TEST_DATA, or run python -m tools.make_test_data")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def upstream(tmp_path_factory):
+    """Calls a function in the one process that imports YOLO's own packages."""
+    from tests.upstream import process  # which imports torch
+
+    with process(tmp_path_factory.mktemp("upstream")) as call:
+        yield call
+
+
+@pytest.fixture(autouse=True)
+def _ultralytics_stays_out():
+    """Importing it patches Pillow and torch, which would fail later tests in place of this one."""
+    yield
+    assert not sys.modules.pop("ultralytics", None), "import it through the fixture `upstream`"
 
 
 def pytest_runtest_setup(item):

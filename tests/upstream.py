@@ -1,20 +1,22 @@
 """Ultralytics, YOLOv5 and YOLOX themselves, to compare with.
 
-Importing them patches torch, OpenCV and Pillow, so they run in a process of their own: `upstream(function,
-*arguments)` calls a module-level function there. They are installed without their dependencies.
+Importing them patches torch, OpenCV and Pillow, so they run in a process of their own. The fixture
+`upstream(function, *arguments)` calls a module-level function there. They are installed without their
+dependencies.
 """
 
+import gc
 import importlib.util
 import logging
 import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
-import pytest
 import torch
 import yaml
 from packaging.version import parse
@@ -29,17 +31,17 @@ UNUSED = (
 )  # fmt: skip
 
 
-@pytest.fixture(scope="session")
-def upstream(tmp_path_factory):
+@contextmanager
+def process(folder):
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
         unavailable(f"no {missing[0]}; .ci/run shows how to install it")
-    folder = str(tmp_path_factory.mktemp("upstream"))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), isolate, (folder,)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), isolate, (str(folder),)) as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
 def isolate(folder):
     """Prepare this process to import upstream's packages, which then write only in `folder`."""
+    gc.set_threshold(10_000)  # as in conftest.py
     os.chdir(folder)
     os.environ.update(YOLO_CONFIG_DIR=folder, YOLOV5_CONFIG_DIR=folder, YOLO_OFFLINE="true")
     for name in ("YOLO_AUTOINSTALL", "YOLO_VERBOSE", "YOLOv5_AUTOINSTALL", "YOLOv5_VERBOSE"):

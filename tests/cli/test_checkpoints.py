@@ -10,13 +10,12 @@ import pytest
 import torch
 
 from tests.cli import trained
-from tests.upstream import upstream  # noqa: F401
 from trtx import build, compare, load, weights
 from trtx.cli.demo import PHOTOGRAPH
 
 
 @pytest.fixture
-def train(upstream, trtx, tmp_path):  # noqa: F811
+def train(upstream, trtx, tmp_path):
     return lambda name="small", seed=0: upstream(trained.save, tmp_path / "best.pt", name, seed)
 
 
@@ -44,7 +43,7 @@ def test_one_command_gives_an_engine_equal_to_pytorch(trtx, train, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["stock", "pruned", "grey", "relu"])
-def test_one_call_gives_a_tensorrt_engine_equal_to_pytorch(tensorrt, upstream, tmp_path, name):  # noqa: F811
+def test_one_call_gives_a_tensorrt_engine_equal_to_pytorch(tensorrt, upstream, tmp_path, name):
     images, boxes, scores = upstream(trained.save, tmp_path / "best.pt", name)
     engine = build(tmp_path / "best.pt", backend="tensorrt", precision="fp32", opt_level=0)
     rows = load(engine).infer(images)["boxes"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,13 +44,13 @@ SAME_KIND = {
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
+def made(tmp_path_factory, upstream):
     folder = tmp_path_factory.mktemp("inputs")
     engine = build(models.hot_cell(folder), folder / "hot.engine", backend="cpu", labels=["other", "red"])
     for_tensorrt(engine).save(folder / "gpu.engine")
     Image.fromarray(videos.picture(0)).save(folder / "a.png")
     safetensors.numpy.save_file({"a.weight": np.ones(2, np.float32)}, folder / "a.safetensors")
-    checkpoints.save(folder / "best.pt", "one_level_in_grey", run=False)
+    upstream(partial(checkpoints.save, run=False), folder / "best.pt", "one_level_in_grey")
     categories = [{"id": 1, "name": "other"}, {"id": 2, "name": "red"}]
     images = [{"id": 1, "file_name": "a.png", "height": 64, "width": 96}]
     truth = {"info": {}, "categories": categories, "images": images, "annotations": []}

@@ -15,7 +15,6 @@ from torch import nn
 from tests import models
 from tests.cli.conftest import trtx  # noqa: F401
 from tests.compiler import stock
-from tests.upstream import upstream  # noqa: F401
 from trtx import TrtxError, netdef, reference, weights
 from trtx.compiler import config, following, model
 

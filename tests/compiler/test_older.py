@@ -9,7 +9,6 @@ import torch
 
 import trtx
 from tests import upstream as theirs
-from tests.upstream import upstream  # noqa: F401
 from tests.zoo.rows import decoding_errors
 from trtx import weights
 from trtx.cli import main
@@ -44,7 +43,7 @@ def yolov5_v5():
         return arrays, images.numpy(), module(images)[0].numpy()
 
 
-def test_a_yolov5_with_a_focus_stem_builds_as_offered(upstream, tmp_path, capsys):  # noqa: F811
+def test_a_yolov5_with_a_focus_stem_builds_as_offered(upstream, tmp_path, capsys):
     arrays, images, expected = upstream(yolov5_v5)
     message = refusal("yolov5s", arrays, tmp_path, capsys)
     assert "YOLOv5 of v4.0 or v5.0" in message

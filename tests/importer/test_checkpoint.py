@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from tests.importer import checkpoints
-from tests.upstream import upstream  # noqa: F401
 from trtx import reference
 from trtx.cli import main
 from trtx.compiler import config, model
@@ -25,7 +24,7 @@ define:
 
 
 @pytest.fixture
-def save(upstream, tmp_path):  # noqa: F811
+def save(upstream, tmp_path):
     return lambda *arguments: upstream(checkpoints.save, tmp_path / "best.pt", *arguments)
 
 
@@ -206,13 +205,13 @@ def test_other_checkpoints_are_sent_elsewhere(imports, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("labels", [("null", "a: [b, #c", '猫 "x"'), ("1e3", "two\nlines: \x85", " ~")])
-def test_labels_stay_text(labels, upstream, imports, tmp_path):  # noqa: F811
+def test_labels_stay_text(labels, upstream, imports, tmp_path):
     upstream(checkpoints.save, tmp_path / "best.pt", "small", None, False, {"names": dict(enumerate(labels))})
     assert imports() == 0
     assert config.load(tmp_path / "out/config.yaml").read_labels("labels") == labels
 
 
-def test_a_checkpoint_runs_no_code(upstream, tmp_path):  # noqa: F811
+def test_a_checkpoint_runs_no_code(upstream, tmp_path):
     made = tmp_path / "made"
     upstream(checkpoints.save_with_call, tmp_path / "best.pt", str(made))
     script = (

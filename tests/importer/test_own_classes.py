@@ -16,7 +16,6 @@ from torch import nn
 import trtx
 from tests.importer import checkpoints
 from tests.importer.test_checkpoint import check, close
-from tests.upstream import upstream  # noqa: F401
 from trtx.cli import main
 
 BLOCKS = """\
@@ -104,12 +103,12 @@ def command(folder, words):
 
 
 @pytest.fixture
-def trained(upstream, tmp_path):  # noqa: F811
+def trained(upstream, tmp_path):
     return lambda change: upstream(train, tmp_path, change)
 
 
 @pytest.fixture
-def run(upstream, tmp_path):  # noqa: F811
+def run(upstream, tmp_path):
     return lambda words: upstream(command, tmp_path, words)
 
 
@@ -194,7 +193,7 @@ def edit_bottleneck(folder):
         return checkpoints.save(folder / "best.pt", "small"), command(folder, "import best.pt --trust -o out")
 
 
-def test_trust_finds_an_edited_forward_in_a_known_class(upstream, tmp_path):  # noqa: F811
+def test_trust_finds_an_edited_forward_in_a_known_class(upstream, tmp_path):
     expected, (status, messages) = upstream(edit_bottleneck, tmp_path)
     assert status == 0, messages
     assert re.search("model.2.m.0 is a .*Bottleneck that differs from upstream's", messages)
@@ -219,7 +218,7 @@ def fork(folder, name):
 
 
 @pytest.mark.parametrize(("name", "traces"), [("Focus", True), ("Detect", False)])
-def test_a_fork_s_class_is_said_to_differ(name, traces, upstream, tmp_path):  # noqa: F811
+def test_a_fork_s_class_is_said_to_differ(name, traces, upstream, tmp_path):
     (status, message), (trusted, messages) = upstream(fork, tmp_path, name)
     assert status == 2
     assert re.search(rf"best.pt: model.\d+ is a \S+{name} that differs from upstream's", message), message
@@ -240,7 +239,7 @@ def own_anchor_head(folder):
         return checkpoints.save(folder / "best.pt", "own"), command(folder, "import best.pt --trust -o out")
 
 
-def test_a_changed_anchor_head_is_traced_up_to_the_decoder(upstream, tmp_path):  # noqa: F811
+def test_a_changed_anchor_head_is_traced_up_to_the_decoder(upstream, tmp_path):
     expected, (status, messages) = upstream(own_anchor_head, tmp_path)
     assert status == 0, messages
     assert "decoded: yolo_layer(" in (tmp_path / "out/netdef.yaml").read_text()

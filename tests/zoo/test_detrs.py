@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import trtx
-from tests.upstream import upstream  # noqa: F401
 from tests.zoo import detrs
 from trtx import TrtxError, reference, tasks
 from trtx.compiler import config, model
@@ -106,7 +105,7 @@ def save_ultralytics(folder):
     return rows.numpy()
 
 
-def test_ultralytics_checkpoint(upstream, tmp_path, rtx):  # noqa: F811
+def test_ultralytics_checkpoint(upstream, tmp_path, rtx):
     expected = upstream(save_ultralytics, tmp_path)
     engine = trtx.build(tmp_path / "best.pt", backend="cpu", size=detrs.SIZE, batch=2)
     assert_same_rows(trtx.load(engine).infer({"images": IMAGES.numpy()})["boxes"], expected)

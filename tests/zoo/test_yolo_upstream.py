@@ -11,7 +11,6 @@ from PIL import Image
 
 from tests import upstream as theirs
 from tests.models import frame
-from tests.upstream import upstream  # noqa: F401
 from tests.zoo.rows import decoding_errors, relative_error
 from trtx import netdef, reference, weights
 from trtx.compiler import config
@@ -88,7 +87,7 @@ def errors_by_layer(name, one_to_one):
         *((name, True) for name in ("yolo26n-nms-free", "yolo26n-seg", "yolo26n-pose", "yolo26n-obb")),
     ],
 )
-def test_every_layer_equals_upstreams(name, one_to_one, upstream):  # noqa: F811
+def test_every_layer_equals_upstreams(name, one_to_one, upstream):
     errors = upstream(errors_by_layer, name, one_to_one)
     print(name, max(errors.values()))
     assert len(errors) > 30
@@ -102,7 +101,7 @@ def test_every_netdef_is_run():
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_every_size_has_upstreams_weights_and_takes_run_time_shapes(name, upstream):  # noqa: F811
+def test_every_size_has_upstreams_weights_and_takes_run_time_shapes(name, upstream):
     shipped = config.load(name)
     classes = len(shipped.read_labels("default_labels"))
     shapes = upstream(theirs.shapes, name, classes)
@@ -136,7 +135,7 @@ def preprocessed(name, image, size):
 
 @pytest.mark.parametrize("shape", [(301, 700), (533, 250)], ids=str)
 @pytest.mark.parametrize("name", ["yolox-nano", "yolov5n-cls", "yolov8n-cls", "yolo11n-cls", "yolo26n-cls"])
-def test_frames_are_prepared_as_upstream_prepares_them(name, shape, upstream):  # noqa: F811
+def test_frames_are_prepared_as_upstream_prepares_them(name, shape, upstream):
     settings, image = config.load(name).settings, frame(*shape)
     size = settings.size[1]
     placed = placement.place(shape, size, settings.preprocess)
@@ -155,7 +154,7 @@ def rotated_nms(candidates, iou):
 
 
 @pytest.mark.parametrize("iou", [0.1, 0.45, 0.7])
-def test_rotated_nms_keeps_what_upstream_keeps(iou, upstream):  # noqa: F811
+def test_rotated_nms_keeps_what_upstream_keeps(iou, upstream):
     random = np.random.default_rng(0)
     centres, sizes, scores, angles = (
         random.uniform(low, high, (400, columns)).astype(np.float32)

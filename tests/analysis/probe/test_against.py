@@ -12,7 +12,6 @@ import torch
 
 import trtx
 from tests import models
-from tests.upstream import upstream  # noqa: F401
 from trtx import cli, weights
 
 
@@ -24,9 +23,10 @@ def probe(*words):
 
 def probe_with_upstream(*words):
     """YOLOv5's checkpoints name its modules as they are found from inside its repository."""
-    for name in ("models", "models.common", "models.yolo"):
-        sys.modules.setdefault(name, importlib.import_module(f"yolov5.{name}"))
-    return probe(*words)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("models", "models.common", "models.yolo"):
+            patch.setitem(sys.modules, name, importlib.import_module(f"yolov5.{name}"))
+        return probe(*words)
 
 
 def test_a_checkpoint_is_not_run_without_trust(twin, capsys):
@@ -44,7 +44,7 @@ def test_a_checkpoint_of_weights_alone_is_refused(twin, tmp_path):
     ("name", "checkpoint"),
     [("yolov5n", "yolov5n"), ("yolo11n-pose", "yolo11n-pose"), ("yolo26n-nms-free", "yolo26n")],
 )
-def test_decoded_boxes_are_compared_with_a_checkpoint(name, checkpoint, data, tmp_path, upstream):  # noqa: F811
+def test_decoded_boxes_are_compared_with_a_checkpoint(name, checkpoint, data, tmp_path, upstream):
     path = data / f"models/{checkpoint}.pt"
     converted = weights.export(path, tmp_path / "real.wts")
     flags = ("--weights", converted, "--size", 64, "--against", path, "--trust")
