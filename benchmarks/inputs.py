@@ -9,6 +9,7 @@ import av
 import numpy as np
 
 from benchmarks import harness
+from trtx.serve.avcodec import as_packet
 
 WIDTH, HEIGHT, RATE, BITS = 1920, 1080, 30, 6_000_000
 _CLIP_FRAMES, _SCENE_FRAMES, _PAN = 90, 30, 4  # the pan is in pixels a frame
@@ -40,7 +41,7 @@ def video(pictures: Sequence[Path], folder: Path, frames: int) -> Path:
             packets = [packet for packet in clip.demux(source) if packet.size]
             for index, old in zip(range(frames), itertools.cycle(packets)):
                 shift = round(index // len(packets) * len(packets) / RATE / old.time_base)
-                packet = av.Packet(bytes(old))
+                packet = as_packet(bytes(old))
                 packet.pts, packet.dts, packet.duration = old.pts + shift, old.dts + shift, old.duration
                 packet.stream, packet.time_base, packet.is_keyframe = stream, old.time_base, old.is_keyframe
                 looped.mux(packet)

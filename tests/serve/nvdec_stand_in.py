@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import av
 import numpy as np
 
+from trtx.serve.avcodec import as_packet
+
 
 class HostDriver:
     current = nullcontext
@@ -40,7 +42,7 @@ class Decoder:
     def Decode(self, given):
         for picture in self.pictures:
             picture.fill(0)
-        packet = av.Packet(ctypes.string_at(given.bsl_data, given.bsl)) if given.bsl else None
+        packet = as_packet(ctypes.string_at(given.bsl_data, given.bsl)) if given.bsl else None
         if packet:
             packet.pts = given.pts
         try:

@@ -86,7 +86,14 @@ class CpuDecoder:
         prefix = len(syntax.delimiter).to_bytes(size, "big") if size else b"\0\0\0\1"
         self._context.skip_frame = "ALL"  # or a packet with no picture is an error
         for _ in range(self._threads):
-            yield from self._send(av.Packet(prefix + syntax.delimiter))
+            yield from self._send(as_packet(prefix + syntax.delimiter))
+
+
+def as_packet(data: bytes) -> Any:
+    """Copies the data into a packet. One that borrowed it would lack FFmpeg's padding, and may outlive it."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 def threads(cores: float, pixels: int, *, by_frame: bool = True) -> int:

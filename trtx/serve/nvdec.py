@@ -228,7 +228,9 @@ class GpuDecoder:
         if not self._length_size:
             return data
         if packet.is_keyframe:
-            return b"".join(map(bytes, self._filter.filter(av.Packet(data))))  # it empties what it is given
+            return b"".join(
+                map(bytes, self._filter.filter(avcodec.as_packet(data)))
+            )  # it empties what it is given
         units, end = [b""], 0
         while (start := end + self._length_size) < len(data):
             end = start + int.from_bytes(data[end:start], "big")

@@ -78,7 +78,8 @@ class Recording:
         )
         if result is not None:
             result._draw(canvas)
-        drawn = av.VideoFrame.from_numpy_buffer(canvas.pixels, "yuv420p")
+        # PyAV 17's from_numpy_buffer, which would not copy, garbles a height that 4 does not divide.
+        drawn = av.VideoFrame.from_ndarray(canvas.pixels, "yuv420p")
         drawn.colorspace, drawn.color_range = MATRIX_NUMBERS[matrix], FULL_RANGE if full_range else 1
         return drawn
 
