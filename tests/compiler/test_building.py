@@ -26,6 +26,7 @@ def test_other_routes_give_the_same_candidates(tmp_path, settings, pixels):
 @pytest.mark.parametrize(
     ("name", "classes"), [("yolov8n", 1), ("yolov8n", 10), ("yolov8n", 150), ("yolov5n", 3)]
 )
+@pytest.mark.slow
 def test_a_custom_model_builds_with_the_stock_config(tmp_path, name, classes):
     weights.write(tmp_path / "best.wts", models.random_weights(name, classes=classes))
     engine = trtx.build(name, backend="cpu", weights=tmp_path / "best.wts", size="64x96")

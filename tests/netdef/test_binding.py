@@ -52,6 +52,7 @@ def test_an_edited_head_needs_no_rule(tmp_path):
     assert (head.strides, head.classes, head.anchors) == ((4, 8, 16, 32), 2, 4)
 
 
+@pytest.mark.slow
 def test_the_variant_that_fits_is_named():
     weights = bare(YOLOV5, "yolov5m", classes=3)
     error = refusal(YOLOV5, weights, "yolov5s")

@@ -88,6 +88,7 @@ def test_a_task_with_no_gpu_stage_runs_on_tensorrt(toy, tensorrt):
     assert trtx.load(engine)("in/50.png").value == pytest.approx(0.4, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_no_module_outside_tasks_names_a_task():
     """weights/ may record the task that a checkpoint states, but not test it."""
     found = []

@@ -50,6 +50,7 @@ def detector(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n"])
+@pytest.mark.slow
 def test_a_whole_yolo_can_be_fused_and_keeps_every_name(name):
     graph = graphs.shipped(name, batch="1:8:8", size="320:640:640")
     fused = all_fused(graph)
@@ -59,6 +60,7 @@ def test_a_whole_yolo_can_be_fused_and_keeps_every_name(name):
     assert all(position[name] < position[node.name] for node in fused.nodes for name in node.inputs)
 
 
+@pytest.mark.slow
 def test_only_depthwise_convolutions_and_attention_are_left_of_yolo11():
     left = [
         node for node in all_fused(graphs.shipped("yolo11n")).pruned().nodes if isinstance(node.op, ops.Conv)

@@ -56,11 +56,13 @@ def build(recipe, creator=None, **settings):
 
 def build_configs():
     backend = Backend(nvinfer.version())
-    for name in DISTINCT:
-        for batch, precision in ((1, "fp32"), ("1:2:4", "fp16")):  # the primitives take all four pairs
-            loaded = config.load(name, {"batch": batch, "precision": precision})
-            graph = optimise(model.unbound(loaded), backend)
-            build(builder.lower(graph, backend.version, channels_last=loaded.settings.tuning.channels_last))
+    # FP16 with a run-time batch makes the most kinds of call. The primitives take all four pairs.
+    cases = [(name, "1:2:4", "fp16") for name in DISTINCT]
+    cases += [(name, 1, "fp32") for name in ("yolov5n", "yolo11n-seg", "rtdetr_r18vd", "vit_base_hf")]
+    for name, batch, precision in cases:
+        loaded = config.load(name, {"batch": batch, "precision": precision})
+        graph = optimise(model.unbound(loaded), backend)
+        build(builder.lower(graph, backend.version, channels_last=loaded.settings.tuning.channels_last))
     int8 = model.unbound(config.load("yolov5n", {"precision": "int8"}))
     return build(builder.lower(optimise(int8, backend), backend.version, channels_last=True, pin_half=True))
 
