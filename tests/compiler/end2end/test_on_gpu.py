@@ -53,14 +53,20 @@ def test_fused_kernels_read_the_folded_letterbox_and_the_range_is_kept(tmp_path)
                 assert_same(found, predictor(frame), 0.02, "in a queue")
 
 
-@pytest.mark.parametrize("case", ["masks", "classes", "int8", "timed"])
+@pytest.mark.parametrize("case", ["masks", "classes", "int8", "int8-folded", "int8-stem", "timed"])
 def test_other_builds_pass_their_check_with_no_plugin_given_up(case, tmp_path, caplog):
     for seed in range(4):
         cv2.imwrite(str(tmp_path / f"{seed}.png"), models.frame(seed=seed))
+    int8, folded = (
+        {"precision": "int8", "calibration": tmp_path},
+        models.DETECTOR.replace("s=4, p=1", "s=2, p=2"),
+    )
     path, options = {
         "masks": (write(tmp_path, "segment"), {"end2end.frames": "120x160"}),
         "classes": (write(tmp_path, "classify"), {"batch": 2}),
-        "int8": (models.detector(tmp_path, "opt_level: 0"), {"precision": "int8", "calibration": tmp_path}),
+        "int8": (models.detector(tmp_path, "opt_level: 0"), int8),
+        "int8-folded": (models.write(tmp_path, "folded", folded, "opt_level: 0"), int8),
+        "int8-stem": (models.detector(tmp_path, "opt_level: 0"), int8 | {"keep_fp16": []}),
         "timed": (models.write(tmp_path, "timed", models.DETECTOR), {"opt_level": 1}),
     }[case]
     with caplog.at_level("INFO", "trtx"):

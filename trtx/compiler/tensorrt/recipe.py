@@ -97,9 +97,12 @@ class Recipe:
         self.int8 = any(node.dtype == "int8" for node in graph.nodes)
         self._after_int8: set[str] = set()  # up to the next FP16 convolution
         for node in graph.nodes:
-            if node.dtype == "int8" or (
-                self._after_int8.intersection(node.inputs) and not isinstance(node.op, ops.Conv)
-            ):
+            if isinstance(node.op, ops.Conv):
+                # TensorRT 8.6 fuses an image's convolution with a Q after it, and then has no FP16 kernel.
+                fused = self.int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
+            else:
+                fused = not self._after_int8.isdisjoint(node.inputs)
+            if fused or node.dtype == "int8":
                 self._after_int8.add(node.name)
         self.steps: list[Step] = []
         self.tensors: dict[str, Tensor] = {}  # by node
