@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import tasks
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess
 from trtx.nvidia.cuda import Graph, Memory, Stream
 from trtx.nvidia.engines.plan import Context, Plan
@@ -19,6 +21,8 @@ from trtx.tasks.base import DeviceOutput
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.postprocess import extra_outputs, interpret, with_extra_outputs
 from trtx.tasks.results import Result
+
+log = logging.getLogger(__name__)
 
 Slot = tuple[Placement, Postprocess]
 
@@ -90,7 +94,14 @@ class Pipeline:
             with _SETTING_UP:
                 enqueue(self._stream)  # TensorRT sets things up in its first run, which cannot be captured
                 self._driver.synchronize(self._stream)
-                self._captured = frames, self._driver.capture(enqueue, self._stream)
-        self._captured[1](self._stream)
+                try:
+                    self._captured = frames, self._driver.capture(enqueue, self._stream)
+                except TrtxError as error:
+                    # A thread that waits for the whole GPU, as a starting decoder does, spoils any capture.
+                    # This batch has run all the same, and the next one tries again.
+                    log.debug("a batch ran with no CUDA graph: %s", error)
+                    self._captured = None
+        if self._captured:
+            self._captured[1](self._stream)
         self._driver.synchronize(self._stream)
         self.ended = time.perf_counter()
