@@ -1,5 +1,6 @@
 """The whole way from frame to result, on a small engine."""
 
+import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from trtx.analysis import bench
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
+from trtx.nvidia.cuda import machine
 from trtx.runtime.predictor import results_of_tensors
 from trtx.tasks.image.frames import region
 from trtx.tasks.image.yuv import YuvFrame
@@ -184,6 +186,35 @@ def test_regions_of_one_upload_equal_the_hosts_slices(detector, driver, frames):
     with trtx.load(detector, driver=driver.name) as predictor:
         whole = predictor._upload(frames[4])
         assert_equal(*(predictor.batch([region(x, *box) for box in boxes]) for x in (whole, frames[4])))
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_batch_outlives_a_capture_that_another_thread_spoils(detector, frames, monkeypatch, caplog, first):
+    expected = trtx.load(detector).batch(frames[:2])
+    predictor = trtx.load(detector, driver="cuda-bindings")
+    driver = predictor._backend.driver
+    capture = driver.capture
+
+    def wait_for_the_whole_gpu():
+        with driver.current():
+            machine.libcuda().cuCtxSynchronize()
+
+    def spoilt(work, stream):
+        def enqueue(stream):
+            if not first:
+                work(stream)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(wait_for_the_whole_gpu).result()
+            if first:
+                work(stream)
+
+        return capture(enqueue, stream)
+
+    with monkeypatch.context() as patch, caplog.at_level(logging.DEBUG, "trtx"):
+        patch.setattr(driver, "capture", spoilt)
+        assert_equal(predictor.batch(frames[:2]), expected)
+    assert "no CUDA graph" in caplog.text
+    assert_equal(predictor.batch(frames[1::-1]), expected[::-1])
 
 
 def test_bench_times_every_stage(detector, frames):
