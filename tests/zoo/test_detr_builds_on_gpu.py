@@ -15,6 +15,7 @@ from tests.zoo.test_detrs_on_gpu import make_tiny
 from trtx.compiler import config as configs
 from trtx.compiler import model, passes
 from trtx.compiler.tensorrt import lower, plan
+from trtx.compiler.tensorrt.recipe import TYPES, Recipe
 from trtx.graph import ops
 
 pytestmark = pytest.mark.gpu
@@ -28,7 +29,7 @@ def pins(way, step):
     return True
 
 
-@pytest.mark.parametrize("way", ["uncached", "single", "unpinned", "arithmetic"])
+@pytest.mark.parametrize("way", ["uncached", "single", "unpinned", "arithmetic", "cast"])
 def test_it_builds(way, tensorrt, tmp_path, monkeypatch, caplog):
     config, images, expected = imported("rtdetr_v2", partial(make_tiny, "rtdetr_v2"), tmp_path)
 
@@ -38,6 +39,16 @@ def test_it_builds(way, tensorrt, tmp_path, monkeypatch, caplog):
         return plan.build_plan(recipe, replace(settings, timing_cache=None))
 
     monkeypatch.setattr("trtx.compiler.tensorrt.build_plan", build_plan)
+    read = Recipe.read
+
+    def read_widened(net, name, dtype):
+        tensor = read(net, name, dtype)
+        if net.graph[name].data_type == "float16" and dtype == "float32" and tensor.step.method != "cast":
+            return net.add("cast", tensor, TYPES[dtype])
+        return tensor
+
+    if way == "cast":
+        monkeypatch.setattr(Recipe, "read", read_widened)
     batch = 1 if way == "single" else len(images)
     if way == "uncached":
         caplog.set_level(logging.DEBUG, "trtx")
