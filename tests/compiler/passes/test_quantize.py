@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import trtx
+from tests import models
 from tests.engines import real_engine
 from tests.primitives import noise, written
 from trtx import reference
@@ -164,6 +165,14 @@ def test_only_exempt_layers_are_pinned_and_the_plugin_takes_int8s_own_layout():
         steps = builder.lower(graph, backend.version, channels_last=True, pin_half=True).steps
         assert {step.node.block for step in steps if step.pinned} == {"model.0", *keep}
         assert steps[-1].arguments[1].fields["trtx_format"] == [layout]
+
+
+def test_a_stem_that_reads_an_unfolded_image_is_pinned_only_in_fp16(tmp_path):
+    backend = Backend(nvinfer.Version(False, "8.6.0"))
+    for precision, pinned in (("fp16", {"float16", None}), ("int8", {None})):
+        loaded = config.load(models.detector(tmp_path), {"precision": precision})
+        steps = builder.lower(optimise(model.unbound(loaded), backend), backend.version, pin_half=True).steps
+        assert {step.pinned for step in steps if step.node.block == "stem"} | {None} == pinned
 
 
 @each_network

@@ -95,15 +95,15 @@ class Recipe:
         self.pin_half = pin_half
         self.half = any(node.float_type == "float16" for node in graph.nodes)
         self.int8 = any(node.dtype == "int8" for node in graph.nodes)
-        self._after_int8: set[str] = set()  # up to the next FP16 convolution
+        self._unpinned: set[str] = set()  # from INT8 up to the next FP16 convolution
         for node in graph.nodes:
             if isinstance(node.op, ops.Conv):
-                # TensorRT 8.6 fuses an image's convolution with a Q after it, and then has no FP16 kernel.
+                # TensorRT 8.6 finds no kernel for a pinned stem that reads an unfolded image and feeds a Q.
                 fused = self.int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
             else:
-                fused = not self._after_int8.isdisjoint(node.inputs)
+                fused = not self._unpinned.isdisjoint(node.inputs)
             if fused or node.dtype == "int8":
-                self._after_int8.add(node.name)
+                self._unpinned.add(node.name)
         self.steps: list[Step] = []
         self.tensors: dict[str, Tensor] = {}  # by node
         self.outputs: list[Output] = []
@@ -136,7 +136,7 @@ class Recipe:
             return tensor
         # Unpinned, the builder also compiles and times each FP16 layer in every FP32 layout.
         half = self.node.dtype == "float16" and self.pin_half and method in _ARITHMETIC
-        half &= self.node.name not in self._after_int8  # a pin there would keep it from being fused
+        half &= self.node.name not in self._unpinned  # a pin there would keep it from being fused
         if self.half and not self.version.strongly_typed and (half or self.node.dtype == "float32"):
             tensor.step.pinned = self.node.float_type
         return tensor
