@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +10,13 @@ from pathlib import Path
 from trtx.compiler.tensorrt import progress, timing_cache
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.recipe import Recipe
+from trtx.errors import TrtxError
 from trtx.graph import dims
 from trtx.nvidia import nvinfer
 from trtx.nvidia.cuda.interrupts import interruptible
 from trtx.nvidia.nvinfer import trt
+
+log = logging.getLogger(__name__)
 
 # The symbols' min, opt and max values.
 Profile = tuple[Mapping[str, int], Mapping[str, int], Mapping[str, int]]
@@ -30,6 +34,23 @@ class Settings:
 
 
 def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None = None) -> bytes:
+    """Builds the recipe, and again with fewer pins if TensorRT's graph compiler refuses them all.
+
+    TensorRT 8.6 does that to RT-DETR's decoder. Smaller graphs build with every pin, and need them.
+    """
+    try:
+        return _build_recipe(recipe, settings, builder)
+    except TrtxError as error:
+        if "ForeignNode" not in str(error) or not recipe.unpin_copies():
+            raise
+    log.warning(
+        "TensorRT cannot compile the network with all its FP32 layers; building again with FP32 only where "
+        "they compute, so values may be rounded to FP16 between them"
+    )
+    return _build_recipe(recipe, settings, builder)
+
+
+def _build_recipe(recipe: Recipe, settings: Settings, builder: trt.Builder | None) -> bytes:
     builder = builder or nvinfer.create_builder()
     network = Network(builder, recipe, settings.plugin_versions)
     config = builder.create_builder_config()

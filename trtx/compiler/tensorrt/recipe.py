@@ -26,6 +26,7 @@ class Member:
 
 
 _ARITHMETIC = ("convolution_nd", "deconvolution_nd", "scale_nd", "activation", "elementwise", "pooling_nd")
+_COPYING = ("constant", "slice", "shuffle", "gather_v2", "concatenation", "topk")
 TYPES = {
     "float32": Member("DataType", "FLOAT"),
     "float16": Member("DataType", "HALF"),
@@ -152,6 +153,13 @@ class Recipe:
         """Pins a layer of an FP32 node, where the FP16 flag would leave its precision open."""
         if self.node.dtype == "float32" and self.half and not self.version.strongly_typed:
             tensor.step.pinned = "float32"
+
+    def unpin_copies(self) -> bool:
+        """Leaves open the precision of the layers that only copy values, and tells whether any was pinned."""
+        pinned = [step for step in self.steps if step.pinned and step.method in _COPYING]
+        for step in pinned:
+            step.pinned = None
+        return bool(pinned)
 
     def add_untyped(self, method: str, *arguments: Any, **attributes: Any) -> Tensor:
         """A layer to which precision does not apply: an input, a constant, a cast or a size."""

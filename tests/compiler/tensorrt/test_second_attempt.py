@@ -1,0 +1,51 @@
+"""Which failed builds are tried again, and with which pins. The attempts are stand-ins for TensorRT."""
+
+import pytest
+
+from tests.compiler.passes.test_fp32_rules import CAUSES, network
+from trtx import TrtxError
+from trtx.compiler import passes
+from trtx.compiler.tensorrt import lower, plan
+from trtx.nvidia.nvinfer import Version
+
+REFUSED = "TensorRT says: 10: Could not find any implementation for node {ForeignNode[a...b]}."
+COPIES = {"constant", "slice", "shuffle", "topk"}
+
+
+@pytest.fixture
+def attempts(monkeypatch):
+    """Returns a build whose attempts fail for the given reasons, and the kinds of layer that each pins."""
+    pinned = []
+
+    def build(*reasons, half=True):
+        def attempt(recipe, *_):
+            pinned.append({step.method for step in recipe.steps if step.pinned})
+            if len(pinned) <= len(reasons):
+                raise TrtxError("could not build the engine", reasons[len(pinned) - 1])
+            return b"plan"
+
+        monkeypatch.setattr(plan, "_build_recipe", attempt)
+        graph = network(*CAUSES).graph
+        recipe = lower(passes.to_half(graph) if half else graph, Version(False, "8.6.0"))
+        return plan.build_plan(recipe, plan.Settings())
+
+    return build, pinned
+
+
+def test_a_refused_graph_is_built_again_with_only_its_arithmetic_pinned(attempts, caplog):
+    build, pinned = attempts
+    assert build(REFUSED) == b"plan"
+    first, second = pinned
+    assert first - second == COPIES
+    assert second >= {"elementwise", "grid_sample", "matrix_multiply", "softmax"}
+    assert "building again" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reasons", "half"), [(["out of memory"], True), ([REFUSED], False), ([REFUSED, REFUSED], True)]
+)
+def test_other_failures_are_final(attempts, reasons, half):
+    build, pinned = attempts
+    with pytest.raises(TrtxError, match="could not build"):
+        build(*reasons, half=half)
+    assert len(pinned) == len(reasons)
