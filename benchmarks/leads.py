@@ -32,7 +32,7 @@ VARIANTS = {
     "int8-no-split": [*INT8, "tuning.split_slices=off"],
     "decode-layers": ["decode=layers"],
 }
-FUSED = ("trtx", "all-rows", "int8")  # the rest change what TensorRT's own kernels are given
+FUSED = ("trtx", "int8")  # the rest are compared with no-fuse
 
 
 def main() -> None:
