@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
 import logging
 import math
 import os
 import sys
-import weakref
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -39,7 +37,6 @@ _MAX_READERS = 16
 _AHEAD = 4  # batches that are being decoded, or wait to be taken
 _WORTH_A_SECOND = 5000  # files, for a second decoder to start
 _INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
-_idle: defaultdict[tuple[Driver, int], list[Any]] = defaultdict(list)  # decoders, by their GPU and stream
 
 
 def is_installed() -> bool:
@@ -203,22 +200,11 @@ class _Decoder:
         codec = library()
         self._driver, self._stream, self._to_host = driver, _stream(driver, number), to_host
         self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
-        idle = _idle[driver, number]
-        try:
-            self._decoder = idle.pop()
-        except IndexError:
-            self._decoder = self._start(codec)
-        weakref.finalize(self, idle.append, self._decoder)
-
-    def _start(self, codec: Any) -> Any:
-        """Returns a decoder that is never destroyed, even at exit: that is slow, and later runs reuse it."""
-        with self._driver.current():
-            decoder = codec.Decoder()
+        with driver.current():
+            self._decoder = codec.Decoder()
             # The JPEG engines never take more files than the first batch had. The rest go at half the rate.
             blank = simplejpeg.encode_jpeg(np.zeros((128, 128, 3), np.uint8))
-            decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(decoder))
-        return decoder
+            self._decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
 
     def twin(self) -> _Decoder:
         """Returns another decoder, on another stream."""
