@@ -15,6 +15,7 @@ from tests import models
 from tests.compiler.end2end import cases
 from tests.compiler.end2end.cases import OPTIONS, write
 from tests.runtime.gpu.simulated import HostDriver
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Preprocess, TensorInfo
 from trtx.graph import TensorSpec
 from trtx.nvidia import cuda
@@ -206,10 +207,20 @@ def test_the_gpu_backends_host_side_gives_the_cpu_backends_results(device, tmp_p
     monkeypatch.setattr(backend, "Plan", lambda *_: plan)
     monkeypatch.setattr(backend, "nvinfer", SimpleNamespace(version=lambda: "a stand-in"))
     monkeypatch.setattr(pipeline, "Context", Context)
+    faults = [TrtxError("CUDA failed with CUDA_ERROR_STREAM_CAPTURE_INVALIDATED")] * 2
+
+    def capture(work, stream):
+        """The first batches must give their results although another thread has spoilt their captures."""
+        if faults:
+            raise faults.pop()
+        return work
+
+    monkeypatch.setattr(device, "capture", capture)
     with Predictor(engine, backend.GpuBackend(engine, device)) as predictor, predictor.queue() as queue:
         chosen = (
             predictor.batch(cases.frames(), classes=1, conf=0.6) + queue._commit_all(cases.frames()).result()
         )
+    assert not faults
     expected = on_cpu.batch(cases.frames(), classes=1, conf=0.6) + on_cpu.batch(cases.frames())
     for found, right in zip(chosen, expected, strict=True):
         cases.assert_same(found, right, 0.001)
