@@ -65,10 +65,18 @@ class CpuLane:
         placement = self._sizing.place((frame.shape[0], frame.shape[1]))
         if self._slots and not self._sizing.joins(placement, self._slots[0][0], len(self._slots)):
             return None
-        tensor = np.zeros((self._sizing.channels, *placement.network), np.float32)
+        tensor, fill = self._input(pixels, placement)
         self._slots.append((placement, settings, tensor))
         self.full = len(self._slots) == self._sizing.capacity(placement.network)
-        return lambda: np.copyto(tensor, to_tensor(pixels, placement, self._manifest.preprocess, len(tensor)))
+        return fill
+
+    def _input(
+        self, pixels: np.ndarray | YuvFrame, placement: Placement
+    ) -> tuple[np.ndarray, Callable[[], None]]:
+        """Returns a blank array for one frame of the graph's input, and what fills it."""
+        channels, preprocess = self._sizing.channels, self._manifest.preprocess
+        tensor = np.zeros((channels, *placement.network), np.float32)
+        return tensor, lambda: np.copyto(tensor, to_tensor(pixels, placement, preprocess, channels))
 
     def vacancies(self) -> None:
         """It offers none, since it converts each frame."""
@@ -79,8 +87,13 @@ class CpuLane:
     def run(self) -> list[Result]:
         slots, self._slots, self.full = self._slots, [], False
         started = time.perf_counter()
-        batch = np.zeros(self._sizing.shape(len(slots), slots[0][0].network), np.float32)
+        placement, _, first = slots[0]
+        batch = np.zeros((self._sizing.shape(len(slots), placement.network)[0], *first.shape), first.dtype)
         batch[: len(slots)] = [tensor for _, _, tensor in slots]
-        outputs = self._backend.infer({self._manifest.inputs[0].name: batch})
+        outputs = self._backend.infer(self._named(batch, [settings for _, settings, _ in slots]))
         self.span = Span(len(slots), len(batch), started, time.perf_counter())
         return [interpret(outputs, index, self._manifest, *slot[:2]) for index, slot in enumerate(slots)]
+
+    def _named(self, batch: np.ndarray, settings: list[Postprocess]) -> Mapping[str, np.ndarray]:
+        """Returns the graph's inputs by name, for a batch and each of its frames' settings."""
+        return {self._manifest.inputs[0].name: batch}
