@@ -19,7 +19,7 @@ from trtx.serve.decoders import Decoder, Decoding
 from trtx.serve.feeds import Feeder, ImageFeed, TensorFeed
 from trtx.serve.multiplexing import Feed, Multiplexer
 from trtx.serve.outcomes import Outcome, S
-from trtx.serve.video_feed import RETRY, Patience, VideoFeed
+from trtx.serve.video_feed import RETRY, RetryBudget, VideoFeed
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def predict_in_chunks(
     after its last outcome. Close the generator to stop early. A `queue` that is given is used, and left open.
     `options` are those of `Predictor.batch`.
     """
-    decoding, patience = Decoding.of(predictor, decoder, keep_frames=keep_frames), Patience(retry)
+    decoding, budget = Decoding.of(predictor, decoder, keep_frames=keep_frames), RetryBudget(retry)
     if track:
         tracking.check(predictor.manifest, found)
     if tiling and (tensors := next(filter(sources.is_raw, found), None)):
@@ -65,7 +65,7 @@ def predict_in_chunks(
             queue = stack.enter_context(predictor._queue(prepared=False))
         feeds = stack.enter_context(closing(Multiplexer()))
         feeder = Feeder(predictor, decoding, queue, tiling or Tiling.by_default(predictor.manifest), options)
-        schedule = _Schedule(feeder, feeds, groups, patience, together)
+        schedule = _Schedule(feeder, feeds, groups, budget, together)
         bar: tqdm | None = None
         stack.callback(lambda: None if bar is None else bar.close())
         while schedule.advance():
@@ -110,9 +110,9 @@ class _Schedule:
     """Decides when each group of sources starts."""
 
     def __init__(
-        self, feeder: Feeder, feeds: Multiplexer, groups: list[list[Any]], patience: Patience, together: bool
+        self, feeder: Feeder, feeds: Multiplexer, groups: list[list[Any]], budget: RetryBudget, together: bool
     ) -> None:
-        self._feeder, self._feeds, self._patience, self.together = feeder, feeds, patience, together
+        self._feeder, self._feeds, self._budget, self.together = feeder, feeds, budget, together
         self._waiting = deque(groups)
         self._unopened: list[sources.Stream] = []
         self._has_live, self._changed = False, True
@@ -126,7 +126,7 @@ class _Schedule:
         self._changed = True
         if not isinstance(feed, VideoFeed) or feed.latest or feed.awaited:
             return
-        if isinstance(feed.source, sources.Stream) and self._patience.seconds:
+        if isinstance(feed.source, sources.Stream) and self._budget.seconds:
             self._unopened.append(feed.source)
 
     def advance(self) -> bool:
@@ -142,7 +142,7 @@ class _Schedule:
             self._feeds.start(self._feed(group, videos))
         # Alone, an address that cannot be opened is most likely wrong. Among live ones it may be starting up.
         while self._has_live and self._unopened:
-            self._feeds.start(VideoFeed(self._feeder, self._unopened.pop(), self._patience, videos + 1, True))
+            self._feeds.start(VideoFeed(self._feeder, self._unopened.pop(), self._budget, videos + 1, True))
         return not all(isinstance(feed, VideoFeed) and feed.awaited for feed in running)
 
     def _due(self) -> list[list[Any]]:
@@ -159,7 +159,7 @@ class _Schedule:
 
     def _feed(self, group: list[Any], videos: int) -> Feed:
         if sources.is_video(group[0]):
-            return VideoFeed(self._feeder, group[0], self._patience, videos)
+            return VideoFeed(self._feeder, group[0], self._budget, videos)
         if sources.is_raw(group[0]):
             return TensorFeed(self._feeder, group)
         return ImageFeed(self._feeder, group)

@@ -29,7 +29,7 @@ _CHUNK_FRAMES, _CHUNK_PIXELS = 8, 8 * 1920 * 1080
 _DEVICE_CHUNKS = 4  # frames on the GPU need no copy and come fast, so they travel this many chunks at a time
 
 
-class Patience:
+class RetryBudget:
     """How long lost sources are tried again: while any video plays, and for `seconds` after the last."""
 
     def __init__(self, seconds: float) -> None:
@@ -58,10 +58,10 @@ class VideoFeed(Feed):
     unit = "frames"
 
     def __init__(
-        self, feeder: Feeder, source: Path | Stream, patience: Patience, at_once: int, awaited: bool = False
+        self, feeder: Feeder, source: Path | Stream, budget: RetryBudget, at_once: int, awaited: bool = False
     ) -> None:
         """`at_once` counts the videos that are read with it. One is `awaited` if it could not be opened."""
-        self._feeder, self.source, self._patience = feeder, source, patience
+        self._feeder, self.source, self._budget = feeder, source, budget
         self._decoding = replace(feeder.decoding, at_once=at_once)
         self.may_hang = isinstance(source, Stream)
         self.awaited = awaited  # until its first frame
@@ -80,19 +80,19 @@ class VideoFeed(Feed):
             except TrtxError as error:
                 outcome = failed(self.source, error)
             if not self._lost:
-                outcome.retried = self._lost = self.endless and self._patience.seconds > 0
+                outcome.retried = self._lost = self.endless and self._budget.seconds > 0
                 yield [outcome].copy
                 if not outcome.retried:
                     return
                 log.info("%s: trying again", self.source)
                 if time.monotonic() - began > LONGEST_PAUSE:  # one that drops at once keeps backing off
                     pause = FIRST_PAUSE
-            elif self._patience.left <= 0:
-                cause = f"did not come back in {self._patience.seconds:g} s"
+            elif self._budget.left <= 0:
+                cause = f"did not come back in {self._budget.seconds:g} s"
                 remedy = "to wait longer, raise --retry, or `retry` in Python"
                 yield [failed(self.source, TrtxError(cause, str(outcome.error), remedy))].copy
                 return
-            if stopped.wait(min(pause, max(self._patience.left, FIRST_PAUSE))):
+            if stopped.wait(min(pause, max(self._budget.left, FIRST_PAUSE))):
                 return
             pause = min(2 * pause, LONGEST_PAUSE)
 
@@ -110,10 +110,10 @@ class VideoFeed(Feed):
             with closing(video.frames()) as frames:
                 yield from self._live(video, frames) if video.live else self._recorded(video, frames)
         finally:
-            self._patience.stopped(self)
+            self._budget.stopped(self)
 
     def _recorded(self, video: Video, frames: Any) -> Generator[Chunk, None, None]:
-        self._patience.playing(self)
+        self._budget.playing(self)
         self.awaited = self.endless = self._lost = False
         held: list[tuple[Moment, Any]] = []
         count = 0
@@ -141,7 +141,7 @@ class VideoFeed(Feed):
         skipped, seconds = 0, 0.0
         for number, (moment, frame) in enumerate(frames):
             if number == 0:
-                self._patience.playing(self)
+                self._budget.playing(self)
                 if self.latest:
                     gap = time.monotonic() - self._latest_time
                     skipped = self.latest.index + max(1, round(gap * moment.rate)) - moment.index
