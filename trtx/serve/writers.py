@@ -79,8 +79,9 @@ class Pictures:
         self._fonts = Fonts(font)
         files.check_writable(_Names().free(folder, "picture", ".jpg"))
         self._folder, self._names = folder, _Names()
-        # By the source's identity, since one file may be named twice: its recording and its latest frame.
-        self._videos: dict[int, tuple[Recording, Outcome]] = {}
+        # By the source's identity, since one file may be named twice: its recording, its latest frame's
+        # number, and the source itself, which keeps that identity from being used again.
+        self._videos: dict[int, tuple[Recording, int, sources.Source]] = {}
 
     def write(self, outcome: Outcome) -> None:
         if outcome.frame is None:
@@ -104,12 +105,12 @@ class Pictures:
         from trtx.serve.recording import Recording  # FFmpeg takes a while to load
 
         source = outcome.source
-        recording, latest = self._videos.get(id(source), (None, None))
-        if not (recording and latest and latest.moment and latest.moment.index < moment.index):
+        recording, latest, _ = self._videos.get(id(source), (None, 0, source))
+        if recording is None or moment.index <= latest:
             self.finish(source)
             path = self._names.free(self._folder, source.stem, ".mp4")
             recording = Recording(path, moment.rate, outcome.pixel_aspect, self._fonts)
-        self._videos[id(source)] = recording, outcome
+        self._videos[id(source)] = recording, moment.index, source
         recording.add(frame, moment.seconds, outcome.results[0])
 
     def finish(self, source: sources.Source) -> None:
