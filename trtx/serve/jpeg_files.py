@@ -34,14 +34,12 @@ SLOTS = 3  # requests that a reader holds at once, so that it need not wait whil
 SLOT_BYTES = 64 << 20  # of which only the pages that files reach are ever allocated
 _EXIF = re.compile(b"Exif\0\0")
 _END_OF_IMAGE = re.compile(b"\xff\xd9")
-_SEQUENTIAL_FRAMES, _HUFFMAN, _SCAN, _QUANTISATION, _RESTARTS, _COMMENT = (
-    (0xC0, 0xC1),
-    0xC4,
-    0xDA,
-    0xDB,
-    0xDD,
-    0xFE,
-)
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)  # the markers SOF0 and SOF1
+_HUFFMAN = 0xC4  # DHT
+_SCAN = 0xDA  # SOS
+_QUANTISATION = 0xDB  # DQT
+_RESTARTS = 0xDD  # DRI
+_COMMENT = 0xFE  # COM
 _MAX_SCAN_BYTES = 8 << 20  # which bounds how long the GPU can take over one
 SCAN = struct.Struct("<10I12s")  # jpeg_scans.cu's struct, from `start` on
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
