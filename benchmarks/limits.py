@@ -1,7 +1,6 @@
 """The rates that bound a job, in frames a second: each decoder, the encoder and the host's copying, alone."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ import simplejpeg
 from benchmarks import inputs
 from trtx.nvidia.cuda import Driver, machine
 from trtx.serve import avcodec, nvdec, nvjpeg
+from trtx.serve.decoders import cores
 
-CORES = len(os.sched_getaffinity(0))
 SECONDS = 1.0  # that each is timed for
 
 
@@ -64,7 +63,7 @@ def libjpeg(pictures: Sequence[Path]) -> int:
             simplejpeg.decode_jpeg(data)
             yield 1
 
-    return rate(work, CORES)
+    return rate(work, cores())
 
 
 def ffmpeg(video: Path, streams: int = 1) -> int:
@@ -75,7 +74,7 @@ def ffmpeg(video: Path, streams: int = 1) -> int:
             with av.open(video) as file:
                 stream = file.streams.video[0]
                 stream.thread_type = "FRAME"
-                stream.thread_count = avcodec.threads(CORES / streams, stream.width * stream.height)
+                stream.thread_count = avcodec.threads(cores() / streams, stream.width * stream.height)
                 yield from (1 for _ in file.decode(stream))
 
     return rate(work, streams)
