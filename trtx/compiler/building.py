@@ -19,7 +19,7 @@ from trtx.compiler.model import Model
 from trtx.compiler.optimising import optimise
 from trtx.compiler.passes import tensorrtx
 from trtx.compiler.tensorrt import timing_cache
-from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.compiler.tensorrt.recipe import Step, Tensor
 from trtx.errors import TrtxError
 from trtx.formats import files, manifest

@@ -12,8 +12,8 @@ from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
-from trtx.compiler.tensorrt.lowering import with_unknowns
 from trtx.compiler.tensorrt.network import Network
+from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.formats import catalog
 from trtx.graph import Op, ops
 from trtx.nvidia import nvinfer

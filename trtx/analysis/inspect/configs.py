@@ -10,7 +10,7 @@ from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import optimise
-from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.graph import Node, dims, ops
 from trtx.graph.yolo import YoloDecode
 from trtx.nvidia import nvinfer

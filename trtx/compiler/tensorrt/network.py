@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx.compiler.tensorrt import plugin_calls  # noqa: F401  (it enters its lowerings in the table)
-from trtx.compiler.tensorrt.lowering import with_unknowns
+from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.compiler.tensorrt.recipe import TYPES, Member, Recipe, Step, Tensor, Weights
 from trtx.errors import TrtxError
 from trtx.graph import dims

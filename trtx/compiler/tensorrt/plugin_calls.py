@@ -2,25 +2,34 @@
 
 import numpy as np
 
-from trtx.compiler.tensorrt.lowering import _lower, with_unknowns
-from trtx.compiler.tensorrt.recipe import TYPES, Member, Recipe, Tensor
-from trtx.graph.feeds import Feed
-from trtx.nvidia.plugins import BuiltInCall, Format, LayerSpec, LibraryCall, PluginCall, Use
+from trtx.compiler.tensorrt.primitives import lower_op
+from trtx.compiler.tensorrt.recipe import TYPES, Recipe, Tensor
+from trtx.graph import DataType
+from trtx.graph.yolo import YoloDecode
+from trtx.nvidia.plugins import BuiltInCall, Format, LayerSpec, LibraryCall, PluginCall, Use, yolo_layer
 
 
-@_lower.register
-def _feed(op: Feed, net: Recipe) -> Tensor:
-    """TensorRT lets only a conversion read uint8. Without strong types, its documented one is an identity."""
-    stored = TYPES.get(op.stored, Member("DataType", "UINT8"))
-    x = net.add_untyped("input", net.node.name, stored, with_unknowns(net.node.shape))
-    if op.stored != "uint8":
-        return x
-    if net.version.strongly_typed:
-        return net.add_untyped("cast", x, TYPES[net.node.float_type])
-    return net.add_untyped("identity", x, output_type=TYPES[net.node.float_type])
+def head_input_type(net: Recipe) -> DataType:
+    """Returns the precision in which the YOLO plugin reads the current node's maps."""
+    half = all(net.graph.by_name[name].float_type == "float16" for name in net.node.inputs)
+    return "float16" if half else "float32"
 
 
-@_lower.register
+@lower_op.register
+def _yolo_decode(op: YoloDecode, net: Recipe, *maps: Tensor) -> Tensor:
+    if head_input_type(net) != "float16":
+        layout = Format.FLOAT
+    elif not net.channels_last:
+        layout = Format.HALF
+    elif all(tensor.step.node.dtype == "int8" for tensor in maps):
+        layout = Format.HALF_BLOCKED
+    else:
+        layout = Format.HALF_CHANNELS_LAST
+    sizes = [net.input_shape(index) for index in range(len(maps))]
+    return net.add_untyped("plugin", list(maps), yolo_layer.use(op, net.graph.values, sizes, layout))
+
+
+@lower_op.register
 def _built_in_call(op: BuiltInCall, net: Recipe, *inputs: Tensor) -> tuple[Tensor, ...]:
     node, shapes = net.node, [net.input_shape(index) for index in range(len(inputs))]
     use = op.use(shapes, net.graph.values, node.float_type == "float16")
@@ -43,7 +52,7 @@ def _built_in_call(op: BuiltInCall, net: Recipe, *inputs: Tensor) -> tuple[Tenso
     )
 
 
-@_lower.register
+@lower_op.register
 def _plugin_call(op: PluginCall, net: Recipe, *inputs: Tensor) -> Tensor:
     layout = Format.HALF if net.node.float_type == "float16" else Format.FLOAT
     shapes = [net.input_shape(index) for index in range(len(inputs))]
@@ -51,7 +60,7 @@ def _plugin_call(op: PluginCall, net: Recipe, *inputs: Tensor) -> Tensor:
     return _narrowed(net, net.add_untyped("plugin", list(inputs), use))
 
 
-@_lower.register
+@lower_op.register
 def _library_call(op: LibraryCall, net: Recipe, *inputs: Tensor) -> Tensor:
     if net.dtype == "float16":  # nothing says that it takes FP16, and a strongly typed builder does not ask
         inputs = tuple(net.add_untyped("cast", x, TYPES["float32"]) for x in inputs)
