@@ -24,6 +24,7 @@ from trtx.nvidia.engines.plan import Plan
 log = logging.getLogger(__name__)
 
 MIN_GAIN = 1.03  # less is within the noise between two builds, and not worth a plugin
+COPY_ALLOWANCE = 100  # microseconds for each millisecond of the unfused engine, so a tenth of it
 OTHER_BATCH_TRIALS = 4  # schedules timed for each kernel at the min and max batch
 
 
@@ -81,7 +82,7 @@ class Chooser:
             # Where TensorRT's layers meet ours it may add copies, which neither's times show.
             whole = everything.best(tuner.microseconds)
             saved, saved_by_whole = (_saved(groups, tuner, times) for groups in (mixed, whole))
-            if whole != mixed and saved_by_whole > max(saved - 100 * milliseconds, 0):
+            if whole != mixed and saved_by_whole > max(saved - COPY_ALLOWANCE * milliseconds, 0):
                 options.append(tuner.search(everything))
             choices = [_choice(groups, tuners, times) for groups in options]
             if may_leave_int8(self._model, self._backend):
@@ -140,7 +141,7 @@ class Chooser:
         """Makes a tuner for each batch that a profile names, at its opt size. The opt batch comes first."""
         batch = self._graph.inputs[0].shape[0]
         tuners: dict[int, Tuner] = {}
-        for which in (1, 0, 2):
+        for which in (1, 0, 2):  # a profile is (min, opt, max)
             for profile in self._model.profiles:
                 (count,) = dims.evaluate((batch,), profile[which])
                 symbols = profile[1] | {name: count for names, _ in dims.terms(batch) for name in names}
