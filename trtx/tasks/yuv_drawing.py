@@ -12,7 +12,7 @@ from PIL.ImageFont import FreeTypeFont
 from trtx.tasks.drawing import TINT, Canvas, colour
 from trtx.tasks.image.fonts import Fonts
 from trtx.tasks.image.frames import to_bgr
-from trtx.tasks.image.orientation import steps
+from trtx.tasks.image.orientation import made_upright
 from trtx.tasks.image.yuv import YuvFrame, from_bgr
 
 _HALVINGS = (0, 1, 1)  # of each plane's sides
@@ -78,12 +78,7 @@ def _upright_planes(frame: np.ndarray | YuvFrame, matrix: str, full_range: bool)
     planes = [np.asarray(plane) for plane in frame.planes]
     if len(planes) == 2:
         planes[1:] = cv2.split(planes[1])
-    transposed, rows, columns = steps(frame.orientation)
-    if transposed:  # OpenCV does this many times as fast as NumPy
-        planes = [cv2.transpose(plane) for plane in planes]
-    if rows or columns:
-        planes = [cv2.flip(plane, -1 if rows and columns else int(columns)) for plane in planes]
-    return planes
+    return [made_upright(plane, frame.orientation) for plane in planes]
 
 
 @cache

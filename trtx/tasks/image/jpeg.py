@@ -1,7 +1,6 @@
 """Decodes a JPEG to OpenCV's pixels, and notices the damage that OpenCV would decode as noise."""
 
 import re
-from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -9,21 +8,13 @@ import simplejpeg
 from PIL import Image
 
 from trtx.formats import exif
+from trtx.tasks.image.orientation import made_upright
 
 # libjpeg's complaints that mean lost pixels. Its others are of quirks, which many sound cameras have.
 _DAMAGE = re.compile("premature end|bad Huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 _HOLE = bytes(512)  # a disk's sector that was never written
 _END_OF_IMAGE = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any but a restart, which belongs in a scan
-_UPRIGHT: dict[object, Callable[[np.ndarray], np.ndarray]] = {  # by EXIF orientation
-    2: lambda frame: cv2.flip(frame, 1),
-    3: lambda frame: cv2.flip(frame, -1),
-    4: lambda frame: cv2.flip(frame, 0),
-    5: cv2.transpose,
-    6: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_CLOCKWISE),
-    7: lambda frame: cv2.flip(cv2.transpose(frame), -1),
-    8: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_COUNTERCLOCKWISE),
-}
 
 
 def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | None:
@@ -37,7 +28,7 @@ def decode(data: bytes, header: Image.Image, scan_start: int) -> np.ndarray | No
             return None
     else:
         if header.mode != "CMYK" and (orientation := exif.orientation(header)) is not None:
-            return _UPRIGHT[orientation](frame) if orientation in _UPRIGHT else frame
+            return made_upright(frame, orientation)
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
 
 

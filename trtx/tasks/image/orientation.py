@@ -1,5 +1,8 @@
 """EXIF's eight orientations, which also describe a rotated video: 6 needs a quarter turn clockwise."""
 
+from collections.abc import Callable
+
+import cv2
 import numpy as np
 
 from trtx.errors import TrtxError
@@ -14,6 +17,15 @@ _STEPS = {
     7: (True, True, True),
     8: (True, True, False),
 }
+_UPRIGHT: dict[object, Callable[[np.ndarray], np.ndarray]] = {
+    2: lambda frame: cv2.flip(frame, 1),
+    3: lambda frame: cv2.flip(frame, -1),
+    4: lambda frame: cv2.flip(frame, 0),
+    5: cv2.transpose,
+    6: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_CLOCKWISE),
+    7: lambda frame: cv2.flip(cv2.transpose(frame), -1),
+    8: lambda frame: cv2.rotate(frame, cv2.ROTATE_90_COUNTERCLOCKWISE),
+}
 
 
 def steps(orientation: int) -> tuple[bool, bool, bool]:
@@ -27,3 +39,11 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Returns an upright view of pixels that are stored in this orientation."""
     transposed, rows, columns = steps(orientation)
     return (pixels.swapaxes(0, 1) if transposed else pixels)[:: -1 if rows else 1, :: -1 if columns else 1]
+
+
+def made_upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    """Rotates or flips with OpenCV, which is many times as fast as copying `upright`'s view.
+
+    Pixels that are upright already, or whose orientation is none of the eight, are returned as they are.
+    """
+    return _UPRIGHT[orientation](pixels) if orientation in _UPRIGHT else pixels
