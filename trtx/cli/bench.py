@@ -12,7 +12,7 @@ from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.errors import TrtxError
 from trtx.formats.manifest import read_engine
 from trtx.tasks.end2end import nearest_size
-from trtx.tasks.image.frames import frame_channels, from_bgr, read_image
+from trtx.tasks.image.frames import frame_channels, read_image, with_channels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         size = nearest_size(engine.manifest, (480, 640))
         if engine.manifest.preprocess.resize == "pad":  # which takes no frame larger than the network
             size = (engine.manifest.image.opt[2], engine.manifest.image.opt[3])
-        frame = from_bgr(cv2.resize(read_image(PHOTOGRAPH), size[::-1]), channels)
+        frame = with_channels(cv2.resize(read_image(PHOTOGRAPH), size[::-1]), channels)
     found = measure(engine, frame, arguments.batch, arguments.runs, arguments.device)
     if arguments.json:
         print(json.dumps(asdict(found)))

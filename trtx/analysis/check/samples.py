@@ -10,7 +10,7 @@ from trtx.formats.manifest import Manifest
 from trtx.graph import dims
 from trtx.runtime.sizing import Sizing
 from trtx.tasks.end2end import nearest_size
-from trtx.tasks.image.frames import from_bgr, has_bands, read_image
+from trtx.tasks.image.frames import has_bands, read_image, with_channels
 from trtx.tasks.image.placement import Placement, place
 from trtx.tasks.image.preprocess import to_tensor
 
@@ -45,7 +45,7 @@ def sample(manifest: Manifest, number: int) -> Sample:
         return Sample([np.stack([tensor] * batch_size)], frame, placement)
     if manifest.preprocess.resize == "pad":  # which never scales
         frame = cv2.resize(frame, sizing.opt[::-1], interpolation=cv2.INTER_AREA)
-    frame = np.ascontiguousarray(from_bgr(frame, sizing.channels))
+    frame = np.ascontiguousarray(with_channels(frame, sizing.channels))
     placement = sizing.place((frame.shape[0], frame.shape[1]))
     # Blank images come first, so that a layer which reads the wrong one is caught.
     count = min(2, sizing.capacity(placement.network))

@@ -118,7 +118,7 @@ def to_bgr(frame: np.ndarray | YuvFrame) -> np.ndarray:
     return frame[..., :3] if frame.shape[2] >= 3 else _grey_as_colour(frame[..., 0])
 
 
-def from_bgr(picture: np.ndarray, channels: int) -> np.ndarray:
+def with_channels(picture: np.ndarray, channels: int) -> np.ndarray:
     """Returns a stand-in frame for a model of this many channels, by repeating the picture's colours."""
     return picture.take(np.arange(channels) % 3, axis=2) if has_bands(channels) else picture
 
