@@ -36,10 +36,8 @@ def sample(manifest: Manifest, number: int) -> Sample:
     sizing = Sizing(manifest)
     frame = read_image(PHOTOGRAPH)[:, :: -1 if number else 1]
     if manifest.end2end:  # whose engine is given only the frame
-        size, (batch_size, channels, height, width) = (
-            nearest_size(manifest, frame.shape[:2]),
-            manifest.image.min,
-        )
+        size = nearest_size(manifest, frame.shape[:2])
+        batch_size, channels, height, width = manifest.image.min
         frame, placement = cv2.resize(frame, size[::-1]), place(size, (height, width), manifest.preprocess)
         tensor = to_tensor(frame, placement, manifest.preprocess, channels)
         return Sample([np.stack([tensor] * batch_size)], frame, placement)

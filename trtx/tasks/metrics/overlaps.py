@@ -83,9 +83,8 @@ class PoseOverlap(Overlap):
 
     def scorer(self, truths: COCO, found: COCO) -> Any:
         scorer = super().scorer(truths, found)
-        if (
-            self._count != _COCO_KEYPOINTS
-        ):  # COCO's sigmas are for people; these are Ultralytics' for the rest
+        # COCO's sigmas are for people; these are Ultralytics' for the rest.
+        if self._count != _COCO_KEYPOINTS:
             scorer.params.kpt_oks_sigmas = np.full(self._count, 1 / self._count)
         return scorer
 
