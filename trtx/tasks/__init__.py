@@ -13,10 +13,10 @@ from trtx.tasks.base import Head, Task, TaskInfo
 
 __all__ = ["TASKS", "Head", "Task", "TaskInfo", "named", "of_decoder"]
 
-BOXES_ALONE: Final = "detect"  # the task of a detector whose files say nothing more
+DETECT: Final = "detect"  # the task of a detector whose files say nothing more
 
 TASKS: dict[str, Task] = {
-    BOXES_ALONE: detect.Detect(),
+    DETECT: detect.Detect(),
     "segment": segment.Segment(),
     "pose": pose.Pose(),
     "obb": obb.Obb(),

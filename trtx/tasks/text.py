@@ -120,6 +120,6 @@ class Text(Task):
         )
 
     def metric(self, manifest: Manifest, images: Path, annotations: Path | None, **options: Any) -> Metric:
-        from trtx.tasks.metrics.matches import Matches
+        from trtx.tasks.metrics.text_accuracy import TextAccuracy
 
-        return Matches(manifest, images, annotations)
+        return TextAccuracy(manifest, images, annotations)

@@ -80,15 +80,15 @@ class _Trial:
         if not (far := [each for each in distances if each.relative > TOLERANCES[precision]]):
             return verdict
         simulated = self._simulated(expected)
-        overflows = any(each.apart.problem for each in simulated)
+        overflows = any(each.difference.problem for each in simulated)
         if overflows and self.sample.frame is None:
             raise UncheckedError(f"{precision.upper()} overflows on noise, which real inputs may not cause")
-        finite = [each for each in simulated if not each.apart.problem]
+        finite = [each for each in simulated if not each.difference.problem]
         worst = max((each.relative for each in finite), default=0)
         # Pairs with a unit hold few values, of which one draw of the rounding says little.
         steady = {each.name: each.relative for each in finite if each.unit is None}
         wrong = [each for each in far if each.relative > _MARGINS[precision] * steady.get(each.name, worst)]
-        overflows &= any(each.apart.problem for each in wrong)
+        overflows &= any(each.difference.problem for each in wrong)
         return replace(verdict, wrong=wrong, rounded=[] if wrong else far, overflows=overflows)
 
     @cached_property

@@ -18,7 +18,7 @@ class Distance:
     """How far the engine is from the reference in one of the task's pairs."""
 
     name: str
-    apart: Difference
+    difference: Difference
     relative: float
     unit: str | None
 
@@ -32,11 +32,11 @@ class Distance:
         return Distance(pair.name, apart, scaled.relative, pair.unit)
 
     def __str__(self) -> str:
-        if self.apart.problem:
-            return f"{self.name} ({self.apart.problem})"
+        if self.difference.problem:
+            return f"{self.name} ({self.difference.problem})"
         if self.unit is None:
             return f"{self.name} {100 * self.relative:.2g}%"
-        return f"{self.name} {self.apart.max_abs:.3g} {self.unit}".rstrip().replace(" %", "%")
+        return f"{self.name} {self.difference.max_abs:.3g} {self.unit}".rstrip().replace(" %", "%")
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def import_checkpoint(
             metadata = metadata.model_copy(update={"shapes": shapes})
             head = _last_layer(loaded)[1]
             if not metadata.task and not wirings.find(head) and heads.is_detector(head.attributes):
-                metadata = metadata.model_copy(update={"task": tasks.BOXES_ALONE})
+                metadata = metadata.model_copy(update={"task": tasks.DETECT})
             weights = Weights(loaded.path, flat, metadata)
             text, config, weights = _netdef_and_config(loaded, weights, wirings, live)
         except TrtxError as error:

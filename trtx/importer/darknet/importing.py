@@ -47,13 +47,13 @@ def import_darknet(source: Path, weight_file: Path, folder: Path) -> Path:
     netdef.bind(definition, netdef.Request(), found)
     labels = finding.labels_for(source, weight_file, decoder.classes)
 
-    config: dict[str, Any] = {"task": tasks.BOXES_ALONE}
+    config: dict[str, Any] = {"task": tasks.DETECT}
     config["size"] = shape[1] if shape[1] == shape[2] else f"{shape[1]}x{shape[2]}"
     letterbox = {"resize": "letterbox", "pad": _LETTERBOX_GREY}
     config["preprocess"] = letterbox if net.switch("letter_box") else {"resize": "stretch"}
     config |= {"labels": list(labels)} if labels else {"default_labels": "coco"}
     arrays = {name: found.arrays[name].reshape(each) for name, each in shapes.items()}
-    return write_model(folder, text, config, arrays, weights.Metadata(task=tasks.BOXES_ALONE, labels=labels))
+    return write_model(folder, text, config, arrays, weights.Metadata(task=tasks.DETECT, labels=labels))
 
 
 def _side(net: cfg.Section, key: str) -> int:

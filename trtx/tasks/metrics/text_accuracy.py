@@ -15,7 +15,7 @@ _ROW = re.compile(rf'"?(.*?{IMAGE})"?(?:(\t)|\s*[,;]\s*|\s+|$)(.*)', re.IGNORECA
 _REMEDY = "give --annotations a file of rows such as `word.png Hello`, or put word.gt.txt beside word.png"
 
 
-class Matches:
+class TextAccuracy:
     """`alphanumeric` compares only letters and digits, in any case, as the benchmarks of scene text do."""
 
     def __init__(self, manifest: Manifest, images: Path, annotations: Path | None) -> None:
