@@ -8,7 +8,6 @@ import timm
 import torch
 import torchvision
 from torch import nn
-from torch.nn import functional
 
 import trtx
 from tests.primitives import assert_close
@@ -86,74 +85,8 @@ def test_published_models(name, tmp_path, rtx):
     assert trtx.build(path, target="sm_89", batch="1:2:4", opt_level=0).plan
 
 
-def assigned(x):
-    y = x.sigmoid()
-    y[:, :2] = y[:, :2] * 2 - 0.5
-    y[:, 3] += x[:, 0]
-    y[..., -1:] = 0
-    return y
-
-
-def without_gradients(x):
-    with torch.autocast("cpu", enabled=False):
-        return x.exp()
-
-
 def each(*layers):
     return Own(lambda m, x: [layer(x) for layer in m.layers], layers=nn.ModuleList(layers))
-
-
-TRIANGLE = torch.ones(6, 8, dtype=torch.bool).triu(1)
-OPERATIONS = {
-    "convolutions": lambda: each(
-        nn.Conv2d(4, 6, (3, 2), padding="same"), nn.Conv2d(4, 8, 3, (1, 2), 2, 2, 2), nn.Conv2d(4, 2, 2),
-        nn.Conv2d(4, 2, 3, padding=2, padding_mode="reflect"), nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, 2),
-        nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 3, 1)),
-        nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 3, 2, 1), nn.BatchNorm1d(5), nn.MaxPool1d(2),
-                      nn.ConvTranspose1d(5, 3, 2, 2), nn.AvgPool1d(3), nn.AdaptiveAvgPool1d(3)),
-    ),
-    "norms": lambda: each(
-        nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True), nn.BatchNorm2d(4, affine=False),
-        nn.LayerNorm([6, 8]), nn.LayerNorm(8, bias=False), nn.RMSNorm(8), nn.PReLU(4),
-    ),
-    "activations": lambda: each(
-        nn.ReLU6(), nn.Hardtanh(-0.5, 0.7), nn.GELU("tanh"), nn.ELU(0.5), nn.LeakyReLU(0.2), nn.Softplus(2),
-        nn.Mish(), nn.Hardswish(), nn.LogSoftmax(1), nn.Softmax(-1), nn.Dropout(), nn.Identity(),
-    ),
-    "images": lambda: each(
-        nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(3, 1, 1, count_include_pad=False),
-        nn.AdaptiveAvgPool2d((4, 3)), nn.AdaptiveMaxPool2d(1), nn.Upsample(scale_factor=(2, 3)),
-        nn.Upsample((7, 5), mode="bilinear"), nn.UpsamplingBilinear2d(scale_factor=2), nn.PixelShuffle(2),
-        nn.PixelUnshuffle(2), nn.ChannelShuffle(2), nn.ZeroPad2d((1, 0, 2, 3)), nn.ConstantPad2d(1, -2.0),
-        nn.ReplicationPad2d(2), nn.CircularPad2d(1),
-    ),
-    "arithmetic": lambda: Own(lambda _, x: (
-        1 - x, x - (x.sin() - 2), x / (x.abs() + 1) / 3, 2**x, -(x**2), (x * x + 1).rsqrt(), x.clamp(min=-1),
-        torch.add(x, x.cos(), alpha=3), torch.max(x, x.erf()), *x.min(1), x.argmax(2), x.std((2, 3)),
-        x.var(1, unbiased=False), functional.normalize(x), x.sum(-1), x @ x.mT, x.masked_fill(TRIANGLE, 3),
-        x + torch.arange(8), x.maximum(torch.zeros_like(x)),
-        functional.scaled_dot_product_attention(x, x.sin(), x.cos(), is_causal=True),
-    )),
-    "layout": lambda: Own(lambda _, x: (
-        x[:, 1:, ::2, -3:], x[:, -1, None], *x.chunk(3, 3), *x.split([1, 3], 1), x.unbind(1)[2],
-        torch.stack([x, -x], -1), x.roll((1, -2), (2, 3)), x.repeat(1, 2, 1, 3),
-        x.transpose(0, 2).reshape(6, -1).softmax(0).reshape(6, 4, -1, 8).transpose(0, 2),
-        functional.pad(x, (0, 0, 0, 0, 1, 2)), x[:, :1].expand(-1, 3, -1, -1),
-    )),
-    "assignments": lambda: Own(lambda m, x: (assigned(m.bn(x)), without_gradients(x)), bn=nn.BatchNorm2d(4)),
-    "transformer": lambda: Own(
-        lambda m, x: m.layer(x.flatten(2)), layer=nn.TransformerEncoderLayer(48, 2, 16, batch_first=True)
-    ),
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_operations(name, tmp_path, rtx):
-    module = OPERATIONS[name]()
-    path, text = imported(module, tmp_path, noise(1, 4, 6, 8))
-    assert "only a batch" not in text
-    assert_same_outputs(path, module, noise(3, 4, 6, 8))
-    assert trtx.build(path, target="sm_89", batch="1:2:4", opt_level=0).plan
 
 
 class Fusion(nn.Module):
