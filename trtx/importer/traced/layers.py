@@ -218,6 +218,11 @@ def _bilinear(to: Recorder, x: Value, align_corners: bool, scale_factors: Any = 
     return _resize(to, x, scale_factors, mode=Verbatim("bilinear"), align_corners=align_corners)
 
 
+@translates("upsample_bicubic2d")
+def _bicubic(to: Recorder, x: Value, align_corners: bool, scale_factors: Any = None, **_: Any) -> Step:
+    return _resize(to, x, scale_factors, mode=Verbatim("bicubic"), align_corners=align_corners)
+
+
 @translates("scaled_dot_product_attention")
 def _attention(
     to: Recorder, x: Value, key: Value, value: Value, attn_mask: Any, dropout_p: float, is_causal: bool,

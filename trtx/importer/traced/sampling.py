@@ -1,9 +1,8 @@
-"""Translates ATen's bicubic resizing, grid sampling, flips and windows into netdef calls."""
+"""Translates ATen's grid sampling, flips and windows into netdef calls."""
 
 from typing import Any
 
 from trtx.importer.leaves import Verbatim
-from trtx.importer.traced.layers import _resize
 from trtx.importer.traced.steps import (
     TRANSLATIONS,
     Recorder,
@@ -17,11 +16,6 @@ from trtx.importer.traced.steps import (
 # In the order of ATen's enumerations.
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
-
-
-@translates("upsample_bicubic2d")
-def _bicubic(to: Recorder, x: Value, align_corners: bool, scale_factors: Any = None, **_: Any) -> Step:
-    return _resize(to, x, scale_factors, mode=Verbatim("bicubic"), align_corners=align_corners)
 
 
 @translates("grid_sampler", "grid_sampler_2d")
