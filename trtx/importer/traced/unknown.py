@@ -8,7 +8,7 @@ import torch
 
 from trtx.errors import TrtxError
 from trtx.importer.leaves import leaf
-from trtx.importer.output import block_name, printable, unknown_module
+from trtx.importer.output import block_name, printable, skeleton, unknown_module
 from trtx.importer.traced.steps import Constant, Frame, Step, live_steps
 from trtx.importer.traced.translation import Trace
 
@@ -67,15 +67,14 @@ def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
         return
     skeletons: list[str] = []
     causes, remedies, is_beyond = [], {}, False
-    for modules in classes.values():
+    for name, modules in classes.items():
         path = next(iter(modules))
         calls = dict.fromkeys(chain.from_iterable(modules.values()))
         others = f" (and {len(modules) - 1} more)" if len(modules) > 1 else ""
-        name = printable(type(module.get_submodule(path)).__name__)
-        causes.append(f"{printable(path) or 'the model'}{others} is a {name}, which calls {'; '.join(calls)}")
+        where = printable(path) or "the model"
+        causes.append(f"{where}{others} is a {printable(name)}, which calls {'; '.join(calls)}")
         if _COMPOSABLE.issuperset(call.removesuffix("_") for call in calls):
-            hints = unknown_error(module, path, "", "").hints
-            skeletons += hints[hints.index("define:") + 1 :]
+            skeletons += skeleton(name, _child_calls(module.get_submodule(path)))
             remedies[bool(path)] = _FINISH if path else _MOVE
         else:
             is_beyond = True
@@ -96,15 +95,21 @@ def refuse_unknown(trace: Trace, module: torch.nn.Module) -> None:
 
 
 def unknown_error(module: torch.nn.Module, path: str, cause: str, remedy: str) -> TrtxError:
-    culprit, children = module.get_submodule(path), {}
-    for name, child in culprit.named_children():
+    culprit = module.get_submodule(path)
+    error = unknown_module(path, type(culprit).__name__, _child_calls(culprit), remedy)
+    return TrtxError(error.cause, cause, *error.hints)
+
+
+def _child_calls(module: torch.nn.Module) -> dict[str, str]:
+    """Return the netdef call of each child and weight, or an empty string where none is known."""
+    children = {}
+    for name, child in module.named_children():
         try:
             call = leaf(f"{type(child).__module__}.{type(child).__name__}", vars(child))
         except TrtxError:
             call = None
         children[name] = call.text() if call else ""
-    for name, tensor in culprit.state_dict().items():
+    for name, tensor in module.state_dict().items():
         if "." not in name:
             children[name] = f"Param(shape={list(tensor.shape or [1])})"
-    error = unknown_module(path, type(culprit).__name__, children, remedy)
-    return TrtxError(error.cause, cause, *error.hints)
+    return children
