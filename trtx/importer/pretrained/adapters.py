@@ -17,7 +17,6 @@ Outputs = dict[str, torch.Tensor]
 @dataclass(frozen=True)
 class Adapter(ABC):
     model: Any
-    processor: Any  # None if the model was saved without one
     sdpa: ClassVar[bool] = True  # whether its parts can be loaded with that attention, if its class can
 
     @abstractmethod
@@ -29,7 +28,7 @@ class Adapter(ABC):
         return None
 
     def settings(self) -> dict[str, Any]:
-        """Return config keys. They replace the family's task, and the processor's size and preprocessing."""
+        """Return config keys, such as the labels. A `task` among them replaces the family's."""
         return {}
 
     def labels(self) -> list[str]:

@@ -63,12 +63,11 @@ def load(name: Name, stated: Mapping[str, Any]) -> Loaded:
             "save the trained model, with its head, again",
         )
     processor = _processor(transformers, name)
-    adapter = family.adapter(model.eval(), processor)
+    adapter = family.adapter(model.eval())
     settings = {"task": family.task} | adapter.settings()
     with explaining("its image processor cannot be loaded", "check preprocessor_config.json"):
         shape = _shape(model, family, processor)
-        if "preprocess" not in settings:
-            settings["preprocess"] = _preprocess(model, processor)
+        settings["preprocess"] = _preprocess(model, processor)
     # The copy shares the model's children, so that a trace names them as the model does.
     module = copy.copy(model)
     module.forward = lambda images: adapter.run(images)

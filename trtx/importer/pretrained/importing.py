@@ -50,7 +50,7 @@ def _load(name: Name) -> Loaded:
 
 def _write(model: Loaded, folder: Path, use: Path | None, size: tuple[int, int] | None) -> None:
     settings = {key: value for key, value in model.settings.items() if value is not None}
-    stated = settings.pop("size", model.shape[1:])
+    stated = model.shape[1:]
     height, width = size or stated
     example = torch.randn(1, model.shape[0], height, width, generator=torch.Generator().manual_seed(0))
     remedy = f"its own size is {stated[0]}x{stated[1]}; leave out --size, or give one that it takes"
