@@ -49,8 +49,7 @@ class _Difference:
 
 def with_training_size(config: Config, definition: netdef.Netdef, metadata: Metadata) -> Config | None:
     """Returns the config at the checkpoint's size, unless there is none or the user chose a size."""
-    variant = definition.variants.get(config.settings.variant or "", {})
-    default = {**definition.params, **variant}.get("size")
+    default = definition.params_of(config.settings.variant).get("size")
     written = [default, next(iter(definition.inputs.values()))]
     if config.gives_size or not all(x and catalog.is_shipped(x.place.file) for x in written):
         return None
@@ -115,20 +114,14 @@ def fitted_params(
         yield Fitted("channels", str(request.channels), _SOLVED)
     if resized and request.size:
         yield Fitted("size", "x".join(map(str, request.size)), _STATED)
-    if not metadata.activations and not metadata.settings:
-        for name, default in {
-            **definition.params,
-            **definition.variants.get(request.variant or "", {}),
-        }.items():
-            function = getattr(default.tree, "id", "")
-            if (
-                function in FUNCTIONS
-                and name not in request.params
-                and catalog.is_shipped(default.place.file)
-            ):
-                yield Fitted(
-                    name, function, f"assumed, since the weights do not say; --set {name}=... changes it"
-                )
+    if metadata.activations or metadata.settings:
+        return
+    for name, default in definition.params_of(request.variant).items():
+        function = getattr(default.tree, "id", "")
+        if function in FUNCTIONS and name not in request.params and catalog.is_shipped(default.place.file):
+            yield Fitted(
+                name, function, f"assumed, since the weights do not say; --set {name}=... changes it"
+            )
 
 
 def _tally(values: list[str]) -> str:

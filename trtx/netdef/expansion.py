@@ -60,7 +60,7 @@ def _start(netdef: Netdef, request: Request) -> Interpreter:
     if request.size and request.size[0] == request.size[1] and isinstance(request.size[0], int):
         given["size"] = request.size[0]
     interpreter = Interpreter(netdef)
-    for name, expression in {**netdef.params, **netdef.variants.get(request.variant or "", {})}.items():
+    for name, expression in netdef.params_of(request.variant).items():
         value = _param(interpreter, expression)
         if name in given:
             if type(value) is int and (name in netdef.fit or catalog.is_shipped(expression.place.file)):

@@ -42,6 +42,10 @@ class Netdef:
     layers: tuple[Line, ...]
     outputs: Mapping[str, Place]
 
+    def params_of(self, variant: str | None) -> dict[str, Expression]:
+        """Returns each param's expression: the variant's, where it has one."""
+        return {**self.params, **self.variants.get(variant or "", {})}
+
 
 def load(source: Path | Document) -> Netdef:
     document = _read(source) if isinstance(source, Path) else source
