@@ -9,7 +9,17 @@ from typing import Any
 from trtx.errors import TrtxError, suggest
 from trtx.graph import Node, ops
 from trtx.graph.types import ANY
-from trtx.netdef import arithmetic, einsum, functions, indexing, leaves, queries, requirements, sequences  # noqa: F401  (they fill the table)
+from trtx.netdef import (  # noqa: F401  (they fill the table)
+    arithmetic,
+    einsum,
+    functions,
+    indexing,
+    leaves,
+    queries,
+    rearranging,
+    requirements,
+    sequences,
+)
 from trtx.netdef.arguments import AMOUNT, FUNCTIONS, TENSOR, TENSORS, Function, describe, match, usage
 from trtx.netdef.draft import Draft, Site, located
 from trtx.netdef.parsing import Netdef
