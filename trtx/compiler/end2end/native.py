@@ -18,20 +18,20 @@ _GREY = (0.114, 0.587, 0.299)  # OpenCV's weights of blue, green and red
 def check(model: Model, version: object) -> None:
     """Refuses what only the plugin can do."""
     settings, task = model.config.settings, tasks.named(model.task)
-    other = "or use TensorRT itself, or leave out `layout`"
+    remedy = "use TensorRT itself, or leave out `layout`"
     if task.outputs > 1:
-        raise TrtxError(f"{version} has no plugins, and masks in layout end2end need one", other[3:])
+        raise TrtxError(f"{version} has no plugins, and masks in layout end2end need one", remedy)
     if task.finds_objects and settings.postprocess.iou < 1:
         raise TrtxError(
             f"{version} has no plugins, and the NMS of layout end2end is one",
             "build a head that needs no NMS, such as yolo26n-nms-free, whose postprocess.iou is 1",
-            other,
+            f"or {remedy}",
         )
     if len(set(settings.end2end.frames)) > 1:
         raise TrtxError(
             f"{version} has no plugins, and a letterbox for frames of several sizes is one",
             "give one size, as in --frames 1080x1920",
-            other,
+            f"or {remedy}",
         )
 
 

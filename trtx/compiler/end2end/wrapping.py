@@ -41,9 +41,8 @@ class Interface:
             self._network = (channels, height, width)
             if without_plugins:
                 native.check(model, without_plugins)
-        if (
-            values := max(high["batch"] for _, _, high in model.profiles) * self._frame_values
-        ) > MAX_ELEMENTS:
+        values = max(high["batch"] for _, _, high in model.profiles) * self._frame_values
+        if values > MAX_ELEMENTS:
             raise TrtxError(
                 f"the largest batch of frames is {values:,} values, past the limit of {MAX_ELEMENTS:,}",
                 "lower --frames or --batch",
@@ -52,7 +51,7 @@ class Interface:
 
     def _check(self, image: Node) -> None:
         model, task = self._model, self._task
-        if not (isinstance(task, Detect | Classify)):
+        if not isinstance(task, Detect | Classify):
             has = f"has task {model.task}" if model.task else "has no task"
             raise TrtxError(f"layout end2end gives objects or classes, and this model {has}", _DROP)
         if len(model.graph.inputs) > 1 or len(image.shape) != 4 or image.shape[1] not in (1, 3):
@@ -69,7 +68,8 @@ class Interface:
         if (self._native or task.reads_logits) and self._limit > MAX_TOP:
             raise TrtxError(f"TensorRT's TopK gives at most {MAX_TOP:,} results", "lower it in `postprocess`")
         taken = {*model.graph.by_name} & {end2end.FRAMES, *end2end.SETTINGS}
-        if taken := taken | {*list(model.graph.outputs)[task.outputs :]} & {*end2end.RESULTS}:
+        taken |= {*list(model.graph.outputs)[task.outputs :]} & {*end2end.RESULTS}
+        if taken:
             raise TrtxError(f"layout end2end has its own tensor named {min(taken)}", "rename the netdef's")
 
     @property
