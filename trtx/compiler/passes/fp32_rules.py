@@ -9,9 +9,8 @@ import numpy as np
 from trtx.graph import Graph, Node, dims, ops
 
 HALF_MAX = float(np.finfo(np.float16).max)
-MAX_HALF_SCORE = (
-    2048  # above this, FP16's steps are wider than 1, and a softmax changes severalfold with each
-)
+# Above this, FP16's steps are wider than 1, and a softmax changes severalfold with each.
+MAX_HALF_SCORE = 2048
 
 _LAYOUT = (ops.Shuffle, ops.Slice, ops.Concat)
 # These hold no weights and use no tensor cores, so FP32 costs them little.
@@ -57,15 +56,15 @@ def _reached(
     return list(found.values())
 
 
-def _is(node: Node, *kinds: str) -> bool:
+def _is_kind(node: Node, *kinds: str) -> bool:
     return getattr(node.op, "kind", None) in kinds
 
 
 def _is_bounded(node: Node) -> bool:
-    return _is(node, *_BOUNDED) or isinstance(node.op, ops.Softmax)
+    return _is_kind(node, *_BOUNDED) or isinstance(node.op, ops.Softmax)
 
 
-def _values(graph: Graph, node: Node) -> np.ndarray | None:
+def _constant_values(graph: Graph, node: Node) -> np.ndarray | None:
     """Returns a float constant's values, unless it is another node or has no weights yet."""
     is_constant = isinstance(node.op, ops.Constant) and node.type == "float"
     return graph.values.get(node.op.parameters[0].name) if is_constant else None
@@ -73,14 +72,14 @@ def _values(graph: Graph, node: Node) -> np.ndarray | None:
 
 def norms(paths: Paths, node: Node) -> Iterator[Node]:
     """Yields a norm that is written in pieces. A square overflows from 256, and a small epsilon becomes 0."""
-    if not isinstance(node.op, ops.Reduce) or not _is(node, "sum", "mean"):
+    if not isinstance(node.op, ops.Reduce) or not _is_kind(node, "sum", "mean"):
         return
     (square,) = paths.sources(node)
-    if not (_is(square, "pow") or (_is(square, "mul") and len(set(square.inputs)) == 1)):
+    if not (_is_kind(square, "pow") or (_is_kind(square, "mul") and len(set(square.inputs)) == 1)):
         return
     yield from (node, square)
     centred = paths.sources(square)[0]
-    if _is(centred, "sub") and _is(mean := paths.sources(centred)[1], "mean"):
+    if _is_kind(centred, "sub") and _is_kind(mean := paths.sources(centred)[1], "mean"):
         yield from (centred, mean)
 
     def is_statistic(x: Node) -> bool:
@@ -88,22 +87,22 @@ def norms(paths: Paths, node: Node) -> Iterator[Node]:
 
     for later in paths.after(node, lambda x: not is_statistic(x)):
         yield later
-        if _is(later, "sub") and is_statistic(later):  # the mean's square, in E[x * x] - E[x] * E[x]
+        if _is_kind(later, "sub") and is_statistic(later):  # the mean's square, in E[x * x] - E[x] * E[x]
             yield from filter(is_statistic, paths.before(later, lambda x: isinstance(x.op, ops.Reduce)))
 
 
 def large_constants(paths: Paths, node: Node) -> Iterator[Node]:
     """Yields a constant that FP16 would make infinite, and what follows until a function bounds it."""
-    values = _values(paths.graph, node)
+    values = _constant_values(paths.graph, node)
     if values is not None and np.abs(values).max() > HALF_MAX:
         yield from (node, *paths.after(node, _is_bounded))
 
 
 def inverse_sigmoids(paths: Paths, node: Node) -> Iterator[Node]:
     """Yields log(x / (1 - x)), from x's origin to the next sigmoid. FP16 rounds x to 1 from 0.9998."""
-    if _is(node, "log"):
+    if _is_kind(node, "log"):
         before = paths.before(node)
-        if any(_is(x, "sub") and isinstance(paths.sources(x)[0].op, ops.Constant) for x in before):
+        if any(_is_kind(x, "sub") and isinstance(paths.sources(x)[0].op, ops.Constant) for x in before):
             yield from (*before, node, *paths.after(node, _is_bounded))
 
 
@@ -136,22 +135,22 @@ def attention_scores(paths: Paths, node: Node) -> Iterator[Node]:
         operands = paths.sources(product)
         if all(_is_convolved(paths, x) for x in operands):
             continue
-        if not math.prod(_longest(paths, x) for x in operands) <= MAX_HALF_SCORE:
+        if not math.prod(_l2_bound(paths, x) for x in operands) <= MAX_HALF_SCORE:
             following = {x.name for x in paths.after(product, _is_bounded)}
             yield from (product, *(x for x in path if x.name in following))
 
 
 def _is_convolved(paths: Paths, node: Node) -> bool:
     """Tells whether a convolution or a batch norm projects this, as in a YOLO, whose scores stay small."""
-    while isinstance(node.op, _LAYOUT) or _is(node, "mul"):
+    while isinstance(node.op, _LAYOUT) or _is_kind(node, "mul"):
         node = paths.sources(node)[0]
     return isinstance(node.op, ops.Conv | ops.Scale)
 
 
-def _longest(paths: Paths, node: Node) -> float:
-    """Returns a bound on the length of one token's vector, for any input, or infinity if none is known.
+def _l2_bound(paths: Paths, node: Node) -> float:
+    """Returns a bound on the L2 norm of one token's vector, for any input, or infinity if none is known.
 
-    A LayerNorm's result has a fixed length before its weights, and a matrix stretches a vector by at most its
+    A LayerNorm's result has a bounded norm before its weights, and a matrix stretches a vector by at most its
     largest singular value.
     """
     values, sources = paths.graph.values, paths.sources(node)
@@ -159,9 +158,9 @@ def _longest(paths: Paths, node: Node) -> float:
         return math.inf
     match node.op:
         case ops.Shuffle() | ops.Slice():
-            return _longest(paths, sources[0])
-        case ops.Elementwise("mul") if (factor := _values(paths.graph, sources[1])) is not None:
-            return _longest(paths, sources[0]) * float(np.abs(factor).max())
+            return _l2_bound(paths, sources[0])
+        case ops.Elementwise("mul") if (factor := _constant_values(paths.graph, sources[1])) is not None:
+            return _l2_bound(paths, sources[0]) * float(np.abs(factor).max())
         case ops.Linear(weight, bias) if isinstance(norm := sources[0].op, ops.LayerNorm):
             matrix = values[weight.name].reshape(weight.shape).astype(np.float64)
             gain, shift = (values[parameter.name].ravel() for parameter in norm.parameters)
