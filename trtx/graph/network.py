@@ -40,6 +40,11 @@ class Node:
         return (TensorSpec(self.shape, self.type), *self.later_results)
 
     @property
+    def is_generated(self) -> bool:
+        """Whether it has a name such as `head#3`, which a pass gives to the nodes that it adds."""
+        return "#" in self.name
+
+    @property
     def data_type(self) -> DataType:
         """How an engine stores the first result."""
         return self.float_type if self.type == "float" else self.type

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import trtx
+from tests import networks
 from tests.primitives import LINES, assert_close, case, noise, written
 from tests.zoo.sizes import DISTINCT
 from trtx import reference
@@ -12,6 +13,7 @@ from trtx.compiler import tensorrt as builder
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
+from trtx.compiler.passes import tensorrtx
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.formats import catalog
@@ -196,6 +198,23 @@ def test_the_fp16_flag_rounds_neither_a_comparison_of_fp32_values_nor_its_thresh
     greater, equal = (tensor.step for tensor in either.arguments[:2])
     threshold = greater.arguments[1].step
     assert [step.pinned for step in (threshold, greater, equal, either)] == ["float32"] * 3 + [None]
+
+
+@pytest.mark.parametrize("layout", ["trtx", "tensorrtx"])
+def test_of_the_constants_that_decode_boxes_only_those_of_a_choice_are_pinned(layout, tmp_path):
+    path = networks.write(tmp_path, "yolov8", f"precision: fp16\ndecode: layers\nlayout: {layout}")
+    built, backend = model.bound(config.load(path, {})), Backend(nvinfer.Version(False, "8.6.0"))
+    graph = optimise(built, backend)
+    if layout == "tensorrtx":
+        graph = tensorrtx.Interface(built.graph, built.config).applied(graph)
+    steps = builder.lower(graph, backend.version).steps
+    constants = {step.name: step.pinned for step in steps if step.method == "constant"}
+    choices = (node for node in graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
+    compared = {name for node in choices for name in node.inputs} & constants.keys()
+    assert {name for name, pinned in constants.items() if pinned} == compared
+    assert (len(constants) - len(compared), bool(compared)) == {"trtx": (6, False), "tensorrtx": (7, True)}[
+        layout
+    ]
 
 
 def test_the_manifest_states_each_outputs_type(rtx):

@@ -48,7 +48,7 @@ def split_slices(graph: Graph) -> Graph:
 def _chains(rewrite: Rewrite) -> list[Chain]:
     """Returns the netdef's own ungrouped chains, so that neither pass undoes the other."""
     chains = conv_chains(rewrite)
-    return [chain.nodes for chain in chains if chain.op.groups == 1 and "#" not in chain.conv.name]
+    return [chain.nodes for chain in chains if chain.op.groups == 1 and not chain.conv.is_generated]
 
 
 def _parameters(op: Op) -> dict[str, Parameter]:

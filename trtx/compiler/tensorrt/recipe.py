@@ -105,6 +105,8 @@ class Recipe:
                 fused = not self._unpinned.isdisjoint(node.inputs)
             if fused or node.dtype == "int8":
                 self._unpinned.add(node.name)
+        choices = (node for node in graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
+        self._compared = {name for node in choices for name in node.inputs}
         self.steps: list[Step] = []
         self.tensors: dict[str, Tensor] = {}  # by node
         self.outputs: list[Output] = []
@@ -182,7 +184,10 @@ class Recipe:
         else:
             shape, weights = (), Weights(f"{value:g}", np.array([value]), self.dtype)
         constant = self.add_untyped("constant", (1,) * (rank - len(shape)) + shape, weights)
-        self.hold_in_fp32(constant)  # or the builder may store it rounded, and widen it for its reader
+        # Unpinned, it may be stored rounded and widened for its reader. A pass's tables, such as a decoder's
+        # grid, have no need of a pin, and each pin is one more that TensorRT 8.6 may refuse.
+        if not self.node.is_generated or self.node.name in self._compared:
+            self.hold_in_fp32(constant)
         return constant
 
     def read(self, name: str, dtype: DataType) -> Tensor:
