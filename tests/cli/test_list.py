@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests import models
 from trtx.formats import catalog
 
@@ -32,6 +34,25 @@ def test_a_partial_name_points_to_the_file(trtx, tmp_path):
     assert "did you mean best.pt?" in trtx("build best", status=2).err
     assert "did you mean best.trtx/config.yaml?" in trtx("build best.trtx/", status=2).err
     assert json.loads(trtx("inspect lenet --json").out)["model"] == "lenet"  # a shipped name is whole
+
+
+@pytest.mark.parametrize("start", ["", "https://huggingface.co/", "hf_hub:"])
+def test_a_hub_name_without_its_prefix_is_given_one(trtx, start):
+    assert "write hf:timm/resnet18.a1_in1k\n" in trtx(f"build {start}timm/resnet18.a1_in1k", status=2).err
+
+
+@pytest.mark.parametrize("name", ["configs/yolo5s", "runs/best", "models/mine.yaml"])
+def test_a_mistyped_path_is_not_taken_for_a_hub_name(trtx, tmp_path, name):
+    (tmp_path / "runs").mkdir()
+    said = trtx(f"build {name}", status=2).err
+    assert "hf:" not in said
+    assert "`trtx list`" in said
+
+
+def test_an_engine_is_not_built_again(trtx, tmp_path):
+    models.detector(tmp_path)
+    trtx("build detector.yaml")
+    assert "detector.engine: is an engine" in trtx("build detector.engine", status=2).err
 
 
 def test_a_build_prints_what_it_fitted_to_bare_weights(trtx, tmp_path):

@@ -37,6 +37,24 @@ def test_the_manifest_of_another_build(engine, tmp_path):
         trtx.load(engine.path)
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("my best.pt", r"(?s)is a model.*trtx build '.*my best\.pt'"),
+        ("model.ONNX", "is a model"),
+        ("detector.yaml", "is a model"),
+        ("bus.jpg", "name the engine first"),
+        ("clip.mp4", "name the engine first"),
+        ("a.engine.json", r"(?s)is a manifest.*name .*a\.engine$"),
+        ("results.json", "has no manifest"),
+    ],
+)
+def test_another_kind_of_file_is_named_for_what_it_is(engine, tmp_path, name, message):
+    (tmp_path / name).touch()
+    with pytest.raises(TrtxError, match=message):
+        trtx.load(tmp_path / name)
+
+
 def test_missing_files(engine):
     files.beside(engine.path).unlink()
     with pytest.raises(TrtxError, match="has no manifest"):

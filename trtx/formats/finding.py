@@ -20,6 +20,8 @@ VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mxf", ".ogv", ".webm", ".wmv"}
     | {".264", ".265", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mpeg", ".mpg", ".mts", ".ts", ".y4m"}
 )
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".safetensors", ".ckpt")
+MODEL_SUFFIXES = frozenset({*CHECKPOINT_SUFFIXES, ".cfg", ".onnx", ".yaml", ".yml"})  # what a build takes
 _ARRAY_SUFFIXES = frozenset({*tensorfile.SUFFIXES, ".npz"})
 _BRACKETS = "in a glob, [abc] stands for one of those characters; write [[] for a bracket itself"
 
@@ -45,6 +47,10 @@ def is_array(path: Path) -> bool:
 
 def is_video(path: Path) -> bool:
     return _suffix(path.name) in VIDEO_SUFFIXES
+
+
+def is_checkpoint(path: str | Path) -> bool:
+    return _suffix(Path(path).name) in CHECKPOINT_SUFFIXES
 
 
 def find(name: str | Path, outside: Path | None = None, *, anything: bool = False) -> list[Path]:

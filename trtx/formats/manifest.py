@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from pydantic import (
 )
 
 from trtx.errors import TrtxError
-from trtx.formats import files
+from trtx.formats import files, finding
 from trtx.graph import dims
 
 FORMAT = 1
@@ -335,7 +336,7 @@ def read_engine(path: Path) -> Engine:
         raise TrtxError("no such engine", "check the path, or make it with `trtx build`", place=path)
     described = files.beside(path)
     if not files.is_file(described):
-        raise TrtxError(f"has no manifest, {described.name}; is it an engine?", _REBUILD, place=path)
+        raise _not_an_engine(path)
     try:
         data = json.loads(files.read_text(described, limit=64 << 20))
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
@@ -358,3 +359,15 @@ def read_engine(path: Path) -> Engine:
             place=path,
         )
     return Engine(plan, manifest, path)
+
+
+def _not_an_engine(path: Path) -> TrtxError:
+    """Explains a file that has no manifest, by what its name shows it to be."""
+    if path.suffix.lower() in finding.MODEL_SUFFIXES:
+        command = shlex.join(["trtx", "build", str(path)])
+        return TrtxError("is a model, and an engine is needed", f"make one with: {command}", place=path)
+    if finding.is_image(path) or finding.is_video(path):
+        return TrtxError("is a source, and an engine is needed", "name the engine first", place=path)
+    if path.suffix == ".json" and files.has_manifest(engine := path.with_suffix("")):
+        return TrtxError("is a manifest, and its engine is needed", f"name {engine}", place=path)
+    return TrtxError(f"has no manifest, {files.beside(path).name}; is it an engine?", _REBUILD, place=path)

@@ -19,8 +19,6 @@ from trtx.importer.pretrained.naming import Name
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
-
 
 class _Receipt(BaseModel):
     """What a .wts was made from, and what it held when it was written."""
@@ -28,10 +26,6 @@ class _Receipt(BaseModel):
     checkpoint: str  # relative to the folder
     checkpoint_sha256: str | None  # None for a published one, which is in the cache
     wts_sha256: str | None
-
-
-def is_checkpoint(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
 
 
 def folder_of(checkpoint: Path) -> Path:

@@ -9,7 +9,7 @@ from trtx.analysis.probe.upstream import TrustedCheckpoint
 from trtx.compiler import config
 from trtx.errors import TrtxError
 from trtx.formats import files
-from trtx.frontend.checkpoints import is_checkpoint
+from trtx.formats.finding import is_checkpoint
 from trtx.frontend.resolving import resolve
 
 

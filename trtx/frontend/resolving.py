@@ -8,7 +8,7 @@ from typing import Any
 from trtx.compiler import config
 from trtx.compiler.config import Config, Source
 from trtx.errors import TrtxError
-from trtx.formats import catalog, files
+from trtx.formats import catalog, files, finding
 from trtx.frontend import checkpoints
 from trtx.importer.pretrained import naming
 from trtx.weights import darknet
@@ -56,7 +56,7 @@ def resolve(
     if pretrained := naming.parse(name):
         source = checkpoints.imported_by_name(pretrained, blocks, given.get("size"))
         checkpoint = source.parent
-    elif isinstance(name, str | Path) and checkpoints.is_checkpoint(name):
+    elif isinstance(name, str | Path) and finding.is_checkpoint(name):
         checkpoint = files.locate(name)
         source = checkpoints.imported(checkpoint, trust, blocks)
     elif blocks:
@@ -69,9 +69,9 @@ def resolve(
             files.locate(name), files.locate(stated) if stated else None
         )
     elif isinstance(name, str | Path):
-        _refuse_partial_name(name)
+        _refuse_near_miss(name)
     loaded = config.load(source, given)
-    if not loaded.settings.onnx and checkpoints.is_checkpoint(loaded.weights_path):
+    if not loaded.settings.onnx and finding.is_checkpoint(loaded.weights_path):
         checkpoint = loaded.weights_path
         given["weights"] = checkpoints.exported(checkpoint)
         loaded = config.load(source, given)
@@ -80,11 +80,19 @@ def resolve(
     return Resolved(loaded, source, given, checkpoint)
 
 
-def _refuse_partial_name(name: str | Path) -> None:
-    """Refuses `best` for `best.pt`, or an import's folder for its config, and names the file."""
-    meant = [f"{name}{suffix}" for suffix in checkpoints.SUFFIXES] + [Path(name, "config.yaml")]
-    if found := [str(path) for path in meant if files.is_file(files.locate(path))]:
-        try:
-            catalog.find("config", name)
-        except TrtxError as error:
+def _refuse_near_miss(name: str | Path) -> None:
+    """Refuses an engine, `best` for `best.pt`, an import's folder or a Hub name, and says what was meant."""
+    if files.is_file(given := files.locate(name)) and files.has_manifest(given):
+        raise TrtxError(
+            "is an engine, and a model is needed",
+            "name its checkpoint or its config; `trtx run` takes the engine",
+            place=name,
+        )
+    try:
+        catalog.find("config", name)
+    except TrtxError as error:
+        meant = [f"{name}{suffix}" for suffix in finding.CHECKPOINT_SUFFIXES] + [Path(name, "config.yaml")]
+        if found := [str(path) for path in meant if files.is_file(files.locate(path))]:
             raise TrtxError(error.cause, f"did you mean {' or '.join(found)}?") from None
+        if published := naming.without_prefix(name):
+            raise TrtxError(error.cause, f"for the model on Hugging Face, write {published}") from None

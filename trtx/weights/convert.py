@@ -9,6 +9,7 @@ import numpy as np
 from trtx.errors import TrtxError, suggest
 from trtx.formats import catalog
 from trtx.formats.files import beside, check_output
+from trtx.formats.finding import CHECKPOINT_SUFFIXES, is_checkpoint
 from trtx.weights import download
 from trtx.weights.checkpoint import Checkpoint, damage_reported, load
 from trtx.weights.metadata import Metadata, Task
@@ -28,7 +29,6 @@ KINDS: dict[str, Task] = {
     "classify": "classify",
     "segment": "segment",
 }
-_SUFFIXES = (".pt", ".pth", ".safetensors", ".ckpt")
 
 
 def export(checkpoint: str | Path, output: str | Path | None = None, kind: str | None = None) -> Path:
@@ -74,7 +74,7 @@ def _locate(checkpoint: str | Path) -> tuple[Path, str, str | None]:
     given = Path(os.path.expanduser(checkpoint))  # noqa: PTH111 (Path's raises on an unknown user)
     if source := _on_disk(given):
         return source, source.stem, None
-    stem = given.stem if given.suffix.lower() in _SUFFIXES else given.name
+    stem = given.stem if is_checkpoint(given) else given.name
     published = download.published_name(stem) if given.parent == Path() else None
     if published is None:
         raise _not_found(given, stem)
@@ -82,7 +82,7 @@ def _locate(checkpoint: str | Path) -> tuple[Path, str, str | None]:
 
 
 def _on_disk(given: Path) -> Path | None:
-    candidates = [str(given), *(f"{given}{suffix}" for suffix in _SUFFIXES)]
+    candidates = [str(given), *(f"{given}{suffix}" for suffix in CHECKPOINT_SUFFIXES)]
     return next(map(Path, filter(os.path.isfile, candidates)), None)
 
 
@@ -114,7 +114,7 @@ def _target(output: str | Path | None, stem: str, source: Path) -> Path:
         raise TrtxError(
             f"cannot be written: {error.strerror}", "choose another path", place=target
         ) from error
-    if is_source or target.suffix.lower() in _SUFFIXES:
+    if is_source or is_checkpoint(target):
         cause = "is the checkpoint itself" if is_source else "is named like a checkpoint"
         raise TrtxError(f"the output {cause}", "give -o a new name that ends in .wts", place=target)
     check_output(target, (), "weight file", "-o")

@@ -14,11 +14,11 @@ from pydantic import BaseModel, ValidationError
 from trtx.compiler.config.loaded import Config
 from trtx.compiler.config.settings import Frames, Settings, Shapes, Tensorrtx, Tuning, all_or_none
 from trtx.errors import TrtxError
-from trtx.formats import catalog, files, yamlfile
+from trtx.formats import catalog, files, finding, yamlfile
 from trtx.formats.manifest import Postprocess, Preprocess
 
 FORMAT = "1"
-_WEIGHT_SUFFIXES = (".wts", ".weights", ".pt", ".pth", ".safetensors")
+_WEIGHT_SUFFIXES = (".wts", ".weights", *finding.CHECKPOINT_SUFFIXES)
 _PATHS = ("netdef", "weights", "labels", "default_labels", "timing_cache", "calibration")
 _SECTIONS: dict[str, type[BaseModel]] = {
     "tuning": Tuning,

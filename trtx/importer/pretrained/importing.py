@@ -1,5 +1,6 @@
 """Writes a pretrained model's netdef, config and weights, once they are seen to compute what it does."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ from trtx.importer.pretrained import hugging_face, timm_models
 from trtx.importer.pretrained.loaded import Loaded, Shipped, explaining
 from trtx.importer.pretrained.naming import Name
 from trtx.importer.traced.importing import trace_into
+
+log = logging.getLogger(__name__)
 
 
 def import_pretrained(name: Name, folder: Path, use: Sequence[Path] = (), size: Any = None) -> Path:
@@ -56,6 +59,7 @@ def _write(model: Loaded, folder: Path, use: Path | None, size: tuple[int, int] 
     remedy = f"its own size is {stated[0]}x{stated[1]}; leave out --size, or give one that it takes"
     with explaining(f"does not take a {height}x{width} image", remedy), torch.no_grad():
         expected = model.module(example)
+    log.info("writing the netdef, and comparing it with the library's model")
     if model.shipped:
         _write_shipped(model.shipped, folder, settings | {"size": f"{height}x{width}"}, example, expected)
     else:

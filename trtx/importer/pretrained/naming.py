@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from trtx.errors import TrtxError
-from trtx.formats import files
+from trtx.formats import files, finding
 
 _PART = r"\w[\w.-]*"
 _FORMS = {
     "hf": (rf"(?:https://huggingface\.co/)?({_PART}(?:/{_PART})?)/?", "hf:facebook/dinov2-small"),
     "timm": (rf"(?:timm/)?({_PART})", "timm:resnet18.a1_in1k"),
 }
+_UNPREFIXED = re.compile(rf"(?:https://huggingface\.co/|hf[-_]hub:)?({_PART})/({_PART})/?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,13 @@ def parse(given: object) -> Name | None:
     if not str(given) or not files.is_file(folder / "config.json"):
         return None
     return Name("folder", str(folder.resolve() if folder.name in ("", "..") else folder))
+
+
+def without_prefix(given: str | Path) -> Name | None:
+    """Return the model that a Hub address or `OWNER/NAME` would be, unless it looks like a mistyped path."""
+    if not (match := _UNPREFIXED.fullmatch(str(given))):
+        return None
+    owner, name = match.groups()
+    in_folder = owner in ("configs", "netdefs") or os.path.isdir(owner)  # noqa: PTH112
+    is_path = in_folder or Path(name).suffix.lower() in finding.MODEL_SUFFIXES
+    return None if is_path else Name("hf", f"{owner}/{name}")
