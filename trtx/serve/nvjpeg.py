@@ -20,7 +20,7 @@ import simplejpeg
 
 from trtx.errors import TrtxError
 from trtx.nvidia.cuda import Driver, Stream
-from trtx.serve.decoders import Decoding
+from trtx.serve.decoders import Decoding, cores
 from trtx.serve.jpeg_files import SLOT_BYTES, SLOTS, Header, Reader
 from trtx.serve.jpeg_scans import ScanChecker
 from trtx.tasks.image.device import DeviceFrame
@@ -68,7 +68,7 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
         threads = [
             stack.enter_context(ThreadPoolExecutor(1, name)) for name in ("trtx-check", *["trtx-nvjpeg"] * 2)
         ]
-        count = min(_MAX_READERS, len(os.sched_getaffinity(0)), math.ceil(len(sources) / _MIN_FILES))
+        count = min(_MAX_READERS, cores(), math.ceil(len(sources) / _MIN_FILES))
         readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
         for thread in threads:
             stack.callback(thread.shutdown, cancel_futures=True)
@@ -132,9 +132,8 @@ def _batches(reading: _Reading, threads: Sequence[ThreadPoolExecutor], decoding:
             yield [None] * len(request)
         return
     turns = deque([(threads[0], first)])
-    if (
-        len(reading.paths) >= _WORTH_A_SECOND
-    ):  # it joins in once it has started, and is not missed if it cannot
+    if len(reading.paths) >= _WORTH_A_SECOND:
+        # It joins in once it has started, and is not missed if it cannot.
         threads[1].submit(lambda: turns.append((threads[1], first.twin())))
     running: deque[tuple[_Part, Future[Batch]]] = deque()
     while True:

@@ -8,6 +8,7 @@ from typing import Any
 from trtx.compiler.onnx.reading import Onnx
 from trtx.errors import TrtxError
 from trtx.graph.dims import show
+from trtx.tasks.image.preprocess import IMAGENET
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 _TINY_STRIDES = (16, 32)  # only with anchors
@@ -23,8 +24,7 @@ class HeadKind:
 
 _YOLOX = {"preprocess": {"resize": "letterbox-corner", "order": "bgr", "divide": 1.0}}
 _RT_DETR: dict[str, dict[str, Any]] = {"preprocess": {"resize": "stretch"}, "postprocess": {"iou": 1.0}}
-_IMAGENET = {"resize": "stretch", "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_DETR = _RT_DETR | {"preprocess": _IMAGENET}
+_DETR = _RT_DETR | {"preprocess": {"resize": "stretch", **IMAGENET}}
 RESULTS = "rtdetr-results"
 # These have several outputs, which query_heads.py decodes.
 QUERY_KINDS = {

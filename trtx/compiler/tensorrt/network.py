@@ -76,7 +76,7 @@ class Network:
             layer.set_input(index, self[tensor])
         for name, value in step.attributes.items():
             if name == "output_type":
-                layer.set_output_type(0, self.convert(value))
+                nvinfer.pin_output(layer, self.convert(value))
             else:
                 setattr(layer, name, self.convert(value))
         if step.pinned and step.node.type != "float":

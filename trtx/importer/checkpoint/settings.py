@@ -8,11 +8,11 @@ import numpy as np
 from trtx import tasks
 from trtx.errors import TrtxError
 from trtx.importer.output import printable
+from trtx.tasks.image.preprocess import IMAGENET
 from trtx.weights import Metadata
 from trtx.weights.checkpoint import Record, StoredTensor, entries
 from trtx.weights.modules import input_channels
 
-_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _INTERPOLATIONS = {"bilinear": "pil-bilinear", "bicubic": "pil-bicubic"}
 
 
@@ -37,7 +37,7 @@ def classifier_preprocess(model: Record) -> dict[str, Any]:
     steps = entries(model.attributes.get("transforms")).get("transforms")
     if not steps:
         is_yolov5 = model.class_name.startswith(("models.", "yolov5."))
-        return {"resize": "crop", **(_IMAGENET if is_yolov5 else {"interpolation": "pil-bilinear"})}
+        return {"resize": "crop", **(IMAGENET if is_yolov5 else {"interpolation": "pil-bilinear"})}
     found: dict[str, Any] = {"resize": "crop"}
     resized = None
     for step in steps:

@@ -17,15 +17,11 @@ from trtx.importer.output import printable
 from trtx.importer.pretrained.families import FAMILIES, Family, family_of
 from trtx.importer.pretrained.loaded import Loaded, explaining, library
 from trtx.importer.pretrained.naming import Name
+from trtx.tasks.image.preprocess import IMAGENET
 
 log = logging.getLogger(__name__)
 
-_IMAGENET = {
-    "resize": "stretch",
-    "interpolation": "pil-bilinear",
-    "mean": [0.485, 0.456, 0.406],
-    "std": [0.229, 0.224, 0.225],
-}
+_WITHOUT_PROCESSOR = {"resize": "stretch", "interpolation": "pil-bilinear", **IMAGENET}
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _WEIGHTS_REMEDY = "it needs a whole model.safetensors, or a pytorch_model.bin of tensors alone"
 
@@ -116,7 +112,7 @@ def _preprocess(model: Any, processor: Any) -> dict[str, Any] | None:
         "the folder has no image processor, so frames are stretched and get ImageNet's mean and std. If the "
         "model was trained otherwise, its results will be wrong: save the processor in the folder too"
     )
-    return _IMAGENET if _channels(model) == 3 else {"resize": "stretch"}
+    return _WITHOUT_PROCESSOR if _channels(model) == 3 else {"resize": "stretch"}
 
 
 def _channels(model: Any) -> int:

@@ -42,7 +42,7 @@ class Pipeline:
         with _SETTING_UP:
             self.context = Context(plan, shapes, scratch, stream)
         inputs = {name: self.context.buffers[name] for name in shapes}
-        self.letterbox: InputKernel = (
+        self.input_kernel: InputKernel = (
             Feeding(driver, shape, inputs, manifest.classes or 0)
             if manifest.end2end
             else Letterbox(driver, image, shape, inputs[image.name].pointer, manifest.preprocess)
@@ -86,7 +86,7 @@ class Pipeline:
 
     def _launch(self, frames: int) -> None:
         def enqueue(stream: Stream) -> None:
-            self.letterbox.enqueue(frames, stream)
+            self.input_kernel.enqueue(frames, stream)
             self.context.enqueue(stream)
             self.finish(frames, stream)
 

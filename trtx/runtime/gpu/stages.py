@@ -40,7 +40,7 @@ def timers(backend: GpuBackend, frames: list[np.ndarray]) -> dict[str, Callable[
         stages: dict[str, Callable[[Stream], None]] = {
             "upload": lambda _: staging.upload(batch),
             "feed" if backend.plan.manifest.end2end else "letterbox": driver.capture(
-                partial(pipeline.letterbox.enqueue, staging.frames), lane.stream
+                partial(pipeline.input_kernel.enqueue, staging.frames), lane.stream
             ),
             "engine": driver.capture(pipeline.context.enqueue, lane.stream),
             "postprocess": driver.capture(partial(pipeline.finish, staging.frames), lane.stream),

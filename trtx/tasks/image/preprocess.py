@@ -9,6 +9,7 @@ from trtx.formats.manifest import Preprocess
 from trtx.tasks.image.placement import Placement
 from trtx.tasks.image.yuv import YuvFrame
 
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # as keys of `preprocess`
 PILLOW_FILTERS = {"pil-bilinear": Image.Resampling.BILINEAR, "pil-bicubic": Image.Resampling.BICUBIC}
 
 
