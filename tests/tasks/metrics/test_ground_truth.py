@@ -113,11 +113,31 @@ def test_psnr_equals_opencv_s():
         'a.jpg Hi, "b.png"\r\n',
         '\ufefffile,words\n"a.jpg","Hi, ""b.png"""\n',
         'a.jpg, "Hi, \\"b.png\\""',
+        'file words\na.jpg Hi, "b.png"',
+        'file\twords\t\na.jpg\tHi, "b.png"\t\n',
+        'words;file\n;\n"Hi, ""b.png""";a.jpg\n',
+        ',file,words,\n0,a.jpg,"Hi, ""b.png""",\n',
     ],
 )
 def test_texts_are_read_from_rows(rows):
     (path := Path("rows.txt")).write_bytes(rows.encode())
     assert score("text", SimpleNamespace(text='Hi, "b.png"'), path) == {"exact": 1, "alphanumeric": 1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("file,words,note\na.jpg,Hi,checked", ":1: gives titles to 3 columns"),
+        ("file,words\n\na.jpg,Hi, there", ":3: has more cells than titles"),
+        ("file,words\na,Hi", ":2: is not an image and its text"),
+        ("file,words\na.jpg," + "x" * 200_000, ":2: is not a table's row"),
+    ],
+    ids=["a third column", "a bare comma", "no image", "a huge cell"],
+)
+def test_a_table_of_texts_that_could_be_misread_is_refused(rows, message):
+    (path := Path("rows.csv")).write_text(rows)
+    with pytest.raises(TrtxError, match=message):
+        score("text", SimpleNamespace(text="Hi"), path)
 
 
 def test_texts_are_read_from_beside_the_images():
