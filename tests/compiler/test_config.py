@@ -254,3 +254,9 @@ def test_a_data_sets_faulty_names_are_shown_in_its_own_file(load, tmp_path, name
     (tmp_path / "data.yaml").write_text(f"nc: 2\nnames:{names}\n")
     with pytest.raises(TrtxError, match=message):
         load("labels: data.yaml").read_labels("labels")
+
+
+@pytest.mark.parametrize("given", [object(), None, {"netdef": "yolov5"}])
+def test_an_object_that_names_no_model_points_to_from_module(given):
+    with pytest.raises(TrtxError, match=rf"(?s)of type {type(given).__name__}.*from_module"):
+        config.load(given)

@@ -1,6 +1,8 @@
 """`predictor.stream`: many sources at once, live ones that are lost, and tracks."""
 
+import gc
 import itertools
+import pickle
 import subprocess
 import sys
 import threading
@@ -78,6 +80,14 @@ def test_the_pixels_are_kept_on_request(predictor):
         np.testing.assert_array_equal(item.image[..., 2] > 128, videos.picture(item.frame)[..., 0] > 128)
         assert (item.result.plot() != item.image).any()
     assert item.frame == 2
+
+
+def test_a_result_keeps_the_requested_pixels_without_its_item_and_pickles_without_them(predictor):
+    results = [item.result for item in predictor.stream(clip("a.mp4", 3), images=True)]
+    gc.collect()
+    assert [result[:1].plot().shape for result in results] == [(64, 96, 3)] * 3
+    with pytest.raises(TrtxError, match="does not keep its image"):
+        pickle.loads(pickle.dumps(results[0])).plot()
 
 
 @pytest.mark.parametrize("limit", [2, 16])

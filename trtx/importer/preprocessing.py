@@ -55,9 +55,10 @@ def choose(module: torch.nn.Module, given: Any, channels: int, required: bool) -
         )
     if required:
         log.warning(
-            "no preprocessing is known for this %s, so frames get a letterbox and RGB from 0 to 1, with no "
-            "mean or std. If it was trained otherwise, its results will be wrong: give preprocess= a dict, "
-            "the timm model inside it, torchvision's weights or a Hugging Face image processor",
+            "no preprocessing is known for this %s, so frames get the task's default resize, and RGB from 0 "
+            "to 1 with no mean or std. If it was trained otherwise, its results will be wrong: give "
+            "preprocess= a dict, the timm model inside it, torchvision's weights or a Hugging Face image "
+            "processor",
             type(module).__name__,
         )
     return None

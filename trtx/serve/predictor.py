@@ -124,7 +124,7 @@ def _streamed(
             frame, time = (moment.index, moment.seconds) if moment else (None, None)
             for result in outcome.results:
                 if outcome.frame is not None:
-                    result._remember(outcome.frame)
+                    result._keep(outcome.frame)
                 elif outcome.size and not moment:
                     result._remember(outcome.source)
                 yield Streamed(str(outcome.source), frame, time, result, outcome.frame)

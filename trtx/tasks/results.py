@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -47,7 +47,7 @@ class Result:
     """The methods with an underscore are for trtx alone, since a result's other names are public API."""
 
     outputs: dict[str, np.ndarray]  # those that the task does not read, each with its batch axis
-    _image: Path | weakref.ref[Any] | None = None  # what `plot` draws on by default
+    _image: Path | Callable[[], Any] | None = None  # what `plot` draws on by default
     _picture_format: str | None = "JPEG"  # in which `--save` writes its drawing, if it has one
 
     def to_json(self) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Result:
         from trtx.tasks.drawing import annotate
 
         if image is None:
-            image = self._image() if isinstance(self._image, weakref.ref) else self._image
+            image = self._image() if callable(self._image) else self._image
         if image is None:
             raise TrtxError("this result does not keep its image", "give the image: `plot(image)`")
         frame = as_frame(image)
@@ -77,8 +77,12 @@ class Result:
         elif isinstance(image, str | os.PathLike):
             object.__setattr__(self, "_image", Path(image).absolute())
 
+    def _keep(self, frame: np.ndarray | YuvFrame) -> None:
+        """Holds the pixels for `plot`, as one who streams with `images=True` has asked."""
+        object.__setattr__(self, "_image", lambda: frame)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not isinstance(value, weakref.ref)}
+        return {**vars(self), "_image": None} if callable(self._image) else vars(self)
 
     def _json(self) -> dict[str, Any]:
         """Returns the task's own entries of the JSON."""

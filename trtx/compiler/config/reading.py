@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Mapping
 from copy import deepcopy
@@ -41,6 +42,11 @@ Source = str | Path | bytes | Composed  # bytes are an ONNX model
 
 def load(name: Source, overrides: Mapping[str, Any] | None = None) -> Config:
     """A config, or a netdef standing in for one. `overrides` holds keys, dotted keys and netdef params."""
+    if not isinstance(name, str | os.PathLike | bytes | Composed):
+        raise TrtxError(
+            f"a model must be a path, a name or a trtx.Network, and this is of type {type(name).__name__}",
+            "give a YOLO as its checkpoint's path; `trtx.from_module` makes a config of any PyTorch module",
+        )
     if isinstance(name, str | Path) and Path(name).suffix.lower() in _WEIGHT_SUFFIXES:
         raise TrtxError(
             "is a weight file, and a config is needed",
