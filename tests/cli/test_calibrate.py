@@ -157,6 +157,17 @@ def test_the_report_names_the_fragile_layer(trtx, fragile, by):
     assert report["error_after"] < 0.05 < 0.5 < report["error"]
 
 
+def test_rows_that_rounding_reorders_count_as_no_error(trtx, folder):
+    ranked = """\
+  cells: shuffle(d, to=[8, -1], second=[0, 2, 1])
+  best as scores, rows: topk(max(cells, axes=[2], keep=true), k=100, axis=1)
+  chosen: gather(cells, rows, axis=1)
+outputs: [chosen]
+"""
+    models.write(folder, "ranked", PLAIN.replace("outputs: [d]\n", ranked))
+    assert 0 < json.loads(trtx("calibrate ranked.yaml images --json").out)["sensitivity"]["error"] < 0.05
+
+
 def test_the_printed_setting_cures_what_the_probe_finds(trtx, fragile):
     advice = trtx("calibrate plain.yaml images").out
     assert 'keep_fp16: ["a", "c"]' in advice

@@ -12,7 +12,7 @@ from trtx import TrtxError, reference, tasks
 from trtx.compiler import config, model
 from trtx.compiler.passes import to_half
 from trtx.importer.checkpoint.importing import import_checkpoint
-from trtx.importer.pretrained import naming
+from trtx.importer.pretrained import detectors, naming
 from trtx.importer.pretrained.importing import import_pretrained
 
 IMAGES = detrs.pictures()
@@ -80,6 +80,35 @@ def test_overlapping_boxes_are_all_kept_and_their_order_fails_no_check(imported)
     swapped[:, 4] = rows[:, 4] = np.repeat(rows[::2, 4], 2)
     pairs = tasks.named("detect").output_pairs([swapped], [rows], engine.manifest)
     assert not any(np.abs(pair.actual - pair.expected).max() for pair in pairs if "classes" not in pair.name)
+
+
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "rfdetr"])
+def test_a_model_whose_cells_tie_imports(name, tmp_path):
+    module = detrs.tiny(name)
+    for key, tensor in module.state_dict().items():
+        if "enc_score_head" in key or "enc_out_class_embed" in key:
+            tensor.zero_()
+    module.save_pretrained(tmp_path / "saved")
+    assert import_pretrained(naming.parse(tmp_path / "saved"), tmp_path / "out", size=detrs.SIZE).is_file()
+
+
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "rfdetr"])
+def test_an_import_compares_the_boxes(name, tmp_path, monkeypatch):
+    run = detectors._Detector.run
+
+    def with_moved_boxes(adapter, images):
+        found = run(adapter, images)
+        return found | {"pred_boxes": found["pred_boxes"] + 0.05}
+
+    monkeypatch.setattr(detectors._Detector, "run", with_moved_boxes)
+    detrs.tiny(name).save_pretrained(tmp_path / "saved")
+    with pytest.raises(TrtxError, match="first divergence: pred_boxes"):
+        import_pretrained(naming.parse(tmp_path / "saved"), tmp_path / "out", size=detrs.SIZE)
+
+
+@pytest.mark.parametrize(("name", "mean"), [("rtdetr", 0), ("dfine_nano", 0), ("detr", 0.485)])
+def test_with_no_processor_each_gets_its_familys_normalisation(name, mean, imported):
+    assert config.load(imported(name)[1]).settings.preprocess.mean[0] == mean
 
 
 def test_settings_that_the_netdef_lacks_are_all_named(tmp_path):

@@ -96,6 +96,15 @@ class Graph:
         top = self.by_name[index.inputs[0]]
         return top if isinstance(top.op, TopK) and top.op.k == 1 and top.op.largest else None
 
+    @cached_property
+    def ranking_indices(self) -> dict[str, Node]:
+        """The node that gives the indices of each TopK of several values, by the TopK's name.
+
+        Rounding reorders near ties there, and with them all that is gathered, such as a DETR's queries.
+        """
+        tops = {node.name for node in self.nodes if isinstance(node.op, TopK) and node.op.k > 1}
+        return {node.inputs[0]: node for node in self.nodes if node.op == Item(1) and node.inputs[0] in tops}
+
     def matching(self, glob: str) -> list[str]:
         """The names of layers and nodes that match, in the order they are computed. None is an error."""
         position = {node.name: index for index, node in enumerate(self.nodes)}

@@ -10,22 +10,27 @@ from trtx.reference import end2end, plugin_calls  # noqa: F401  (they enter thei
 from trtx.reference.primitives import Context, compute
 
 _SUMMING = (ops.Conv, ops.Deconv, ops.Linear, ops.MatMul)
+Rankings = Mapping[str, np.ndarray]  # indices, by the name of the TopK that is to give them
 
 
-def run(graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0) -> dict[str, np.ndarray]:
+def run(
+    graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0, rankings: Rankings | None = None
+) -> dict[str, np.ndarray]:
     """Returns the graph's outputs, as float32, int32 or bool arrays."""
     wanted = set(graph.outputs.values())
-    found = {node.name: x for node, x in results(graph.pruned(), inputs, noise) if node.name in wanted}
+    computed = results(graph.pruned(), inputs, noise, rankings)
+    found = {node.name: x for node, x in computed if node.name in wanted}
     return {name: found[node].contiguous().numpy() for name, node in graph.outputs.items()}
 
 
 def results(
-    graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0
+    graph: Graph, inputs: Mapping[str, np.ndarray], noise: float = 0, rankings: Rankings | None = None
 ) -> Iterator[tuple[Node, torch.Tensor]]:
     """Yields each node with its first result. None is held longer than later nodes need it.
 
     `noise` is the relative size of random errors to add to each sum of products, as another order of
-    summing would. It shows how far the network magnifies rounding.
+    summing would. It shows how far the network magnifies rounding. With another run's `rankings`,
+    what is gathered keeps that run's order, and so can be compared with it.
     """
     random = torch.Generator().manual_seed(0)
     symbols: dict[str, int] = {}
@@ -39,6 +44,9 @@ def results(
             computed = torch.from_numpy(np.array(ops.folded(inputs[node.name], node.op.fold), dtype))
         elif isinstance(node.op, ops.Item):
             computed = live[node.inputs[0]][node.op.index]
+        elif rankings and node.name in rankings and isinstance(node.op, ops.TopK):
+            indices = torch.tensor(rankings[node.name], dtype=torch.int64)
+            computed = live[node.inputs[0]][0].gather(node.op.axis, indices), indices.int()
         else:
             computed = _compute(graph, node, [live[name][0] for name in node.inputs], symbols)
             if noise and isinstance(node.op, _SUMMING) and isinstance(computed, torch.Tensor):

@@ -2,5 +2,6 @@
 
 from trtx.analysis.probe.probing import compare
 from trtx.analysis.probe.report import Report
+from trtx.analysis.probe.upstream import Deferred
 
-__all__ = ["Report", "compare"]
+__all__ = ["Deferred", "Report", "compare"]

@@ -44,13 +44,32 @@ class Row:
 
 
 class Baseline:
-    def __init__(self, graph: Graph, inputs: Mapping[str, np.ndarray], strict: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, np.ndarray],
+        strict: bool = False,
+        rankings: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         """Unless it is `strict`, FP32's tolerance widens for a layer that magnifies rounding."""
         self.strict = strict
         self.graph = graph
         self.inputs = inputs
-        self.values = {node.name: value.numpy() for node, value in reference.results(graph, inputs)}
+        results = reference.results(graph, inputs, rankings=rankings)
+        self.values = {node.name: value.numpy() for node, value in results}
+        self.rankings = {top: self.values[node.name] for top, node in graph.ranking_indices.items()}
         self._positions = {node.name: index for index, node in enumerate(graph.nodes)}
+
+    def following(self, values: Mapping[str, np.ndarray]) -> Baseline:
+        """Returns the baseline that ranks as these results do. Their rows still judge the indices."""
+        theirs = {
+            top: values[node.name]
+            for top, node in self.graph.ranking_indices.items()
+            if node.name in values and not self._difference(node, values[node.name], False, "max").problem
+        }
+        if all(np.array_equal(indices, self.rankings[top]) for top, indices in theirs.items()):
+            return self
+        return Baseline(self.graph, self.inputs, self.strict, theirs)
 
     def row(
         self,
@@ -72,7 +91,8 @@ class Baseline:
     @cached_property
     def _rounded(self) -> dict[str, np.ndarray]:
         """Every result again, with errors like those of summing in another order."""
-        return {node.name: x.numpy() for node, x in reference.results(self.graph, self.inputs, FP32_NOISE)}
+        results = reference.results(self.graph, self.inputs, FP32_NOISE, self.rankings)
+        return {node.name: x.numpy() for node, x in results}
 
     def _difference(self, node: Node, actual: np.ndarray, trusted: bool, norm: Norm) -> Difference:
         ours, read = self.values[node.name], [self.values[name] for name in node.inputs]
@@ -82,7 +102,10 @@ class Baseline:
         if isinstance(node.op, YoloDecode):
             return decoded_difference(actual, ours, node.op, read, norm)
         if top and isinstance(top.op, ops.TopK) and actual.shape == ours.shape:
-            return choice_difference(actual, ours, self.values[top.inputs[0]], top.op.axis, norm)
+            scores, axis = self.values[top.inputs[0]], top.op.axis
+            if top.name in self.rankings:  # which may be another run's, and not the best
+                ours = np.argsort(-scores if top.op.largest else scores, axis).take(range(top.op.k), axis)
+            return choice_difference(actual, ours, scores, axis, norm)
         return difference(ours, actual) if trusted else difference(actual, ours, norm)
 
     def order(self, row: Row) -> tuple[int, bool, int]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trtx import reference
-from trtx.analysis.difference import peak
+from trtx.analysis.difference import Norm, peak
 from trtx.analysis.probe.baseline import Baseline, Row, is_computed
 from trtx.analysis.probe.report import Comparison
 from trtx.compiler.backend import Backend
@@ -61,7 +61,7 @@ def compare_passes(baseline: Baseline, model: Model, backend: Backend, tolerance
     graph = without_rounding(run_passes(model.graph, replace(options, tensorrt=True)))
     rows = [
         baseline.row(node.name, baseline.graph.by_name[node.name], value.numpy(), tolerance)
-        for node, value in reference.results(graph, baseline.inputs)
+        for node, value in reference.results(graph, baseline.inputs, rankings=baseline.rankings)
         if node.name in baseline.values and not isinstance(node.op, ops.Input)
     ]
     title = "the graph after the passes against the graph before them"
@@ -96,9 +96,7 @@ class EngineProbe:
         needed = cut(self.baseline.graph, [node.name for node in layers.values()]).by_name
         boundaries = {name: node for name, node in self.baseline.boundaries().items() if node.name in needed}
         taps = {name: node for name, node in (boundaries | dict(layers)).items() if is_computed(node)}
-        self.values = self._read({node.name for node in taps.values()})
-        rows = [self._row(name, node, self.values[node.name]) for name, node in taps.items()]
-        rows.sort(key=self.baseline.order)
+        self.values, rows = self._compare(taps)
         if wrong := next((row for row in rows if row.failed), None):
             rows = sorted(rows + self._inside(wrong), key=self.baseline.order)
             self._note_fused_kernel(next(row for row in rows if row.failed))
@@ -106,9 +104,11 @@ class EngineProbe:
 
     def untapped(self) -> Comparison:
         graph = self.baseline.graph
-        values = self._read(())
-        rows = [self._row(name, graph.by_name[node], values[name]) for name, node in graph.outputs.items()]
-        rows.sort(key=self.baseline.order)
+        indices = {node.name: node for node in graph.pruned().ranking_indices.values()}
+        outputs = {**{name: name for name in indices}, **self.optimised.outputs}
+        values = self._read((), replace(self.optimised, outputs=outputs))
+        layers = indices | {name: graph.by_name[node] for name, node in graph.outputs.items()}
+        rows = self._rows(layers, values)
         return Comparison("untapped", "the engine with no taps against the reference", rows)
 
     def _note_fused_kernel(self, wrong: Row) -> None:
@@ -128,22 +128,33 @@ class EngineProbe:
             and node.name not in self.values
             and not (fuses and is_fused_overflow(self.baseline, node))  # the tap would be the fault
         ]
-        values = self.values
-        if suspects:
-            values = self._read({wrong.node.name, *(node.name for node in suspects)})
-        rows = [self._row(node.name, node, values[node.name]) for node in suspects]
-        last = self._row(wrong.node.name, wrong.node, values[wrong.node.name])
-        if not last.failed:
+        layers = {node.name: node for node in (*suspects, wrong.node)}
+        rows = self._compare(layers)[1] if suspects else [replace(wrong, layer=wrong.node.name)]
+        rows = [row for row in rows if row.layer in layers]
+        if not rows[-1].failed:
             self.notes.append(f"{wrong.layer} is right once its layers are tapped: suspect TensorRT's fusion")
             return []
-        return rows if wrong.layer == last.layer else [*rows, last]
+        return rows[:-1] if wrong.layer == wrong.node.name else rows
 
-    def _read(self, taps: Collection[str]) -> dict[str, np.ndarray]:
+    def _compare(self, layers: Mapping[str, Node]) -> tuple[dict[str, np.ndarray], list[Row]]:
+        """Taps these layers, and the indices of the rankings before them. The values are by node."""
+        nodes = {node.name for node in layers.values()}
+        indices = cut(self.baseline.graph, nodes).ranking_indices.values()
+        layers = {node.name: node for node in indices if node.name not in nodes} | dict(layers)
+        values = self._read({node.name for node in layers.values()}, self.optimised)
+        return values, self._rows(layers, {name: values[node.name] for name, node in layers.items()})
+
+    def _read(self, taps: Collection[str], graph: Graph) -> dict[str, np.ndarray]:
         if self.backend.version is not None:
             log.info("building an engine with %s taps", len(taps) or "no")
-        engine = build(self.model, self.optimised, self.backend, sorted(taps))
+        engine = build(self.model, graph, self.backend, sorted(taps))
         return run(engine, self.backend, self.baseline.inputs)
 
-    def _row(self, layer: str, node: Node, value: np.ndarray) -> Row:
-        int8 = self.backend.precision(self.model) == "int8"
-        return self.baseline.row(layer, node, value, self.tolerance, norm="rms" if int8 else "max")
+    def _rows(self, layers: Mapping[str, Node], values: Mapping[str, np.ndarray]) -> list[Row]:
+        """Compares each layer's value with the reference, which ranks as the engine did."""
+        baseline = self.baseline.following({node.name: values[name] for name, node in layers.items()})
+        norm: Norm = "rms" if self.backend.precision(self.model) == "int8" else "max"
+        rows = (
+            baseline.row(name, node, values[name], self.tolerance, norm=norm) for name, node in layers.items()
+        )
+        return sorted(rows, key=baseline.order)

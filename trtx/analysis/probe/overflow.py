@@ -42,7 +42,7 @@ def advise_keep_fp32(
         checked = {node.name: node for node in (*baseline.boundaries().values(), wrong.node)}
         if not any(
             baseline.row(node.name, checked[node.name], value.numpy(), tolerance).failed
-            for node, value in reference.results(simulated, baseline.inputs)
+            for node, value in reference.results(simulated, baseline.inputs, rankings=baseline.rankings)
             if node.name in checked
         ):
             return setting

@@ -52,8 +52,8 @@ def probe(
         for glob in ([layers] if isinstance(layers, str) else layers)
         for name in graph.matching(glob)
     }
-    upstream = Upstream("", {}) if against is None else collect(against, graph, fed.inputs)
     baseline = Baseline(graph, fed.inputs, strict=tolerance is not None)
+    upstream = Upstream("", {}) if against is None else collect(against, baseline)
     precision = backend.precision(model)
     limits = TOLERANCES if tolerance is None else dict.fromkeys(TOLERANCES, tolerance)
 

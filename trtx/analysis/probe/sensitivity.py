@@ -86,9 +86,15 @@ def measure(
         if node.name in chosen:
             parts[node.block if by == "block" else node.name].add(node.name)
 
+    # Every simulation ranks as FP32 does, or a DETR's rows would differ by their order alone.
+    indices = {top: node.name for top, node in graph.pruned().ranking_indices.items()}
+    rankings = [reference.run(replace(graph, outputs=indices), each) for each in inputs]
+
     def outputs(**changes: Any) -> dict[str, np.ndarray]:
         simulated = run_passes(graph, replace(options, **changes))
-        results = [reference.run(simulated, each) for each in inputs]
+        results = [
+            reference.run(simulated, x, rankings=order) for x, order in zip(inputs, rankings, strict=True)
+        ]
         joined = {name: np.concatenate([each[name] for each in results]) for name in graph.outputs}
         if not all(np.isfinite(values).all() for values in joined.values()):
             raise TrtxError(

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,10 @@ from trtx.analysis.probe.baseline import Baseline, node_named
 from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Comparison
 from trtx.analysis.probe.sources import as_array
+from trtx.analysis.probe.ties import ranking_as
 from trtx.errors import TrtxError, suggest
 from trtx.formats import files
-from trtx.graph import Graph, dims
+from trtx.graph import dims
 from trtx.graph.yolo import YoloDecode
 from trtx.weights import trusted
 
@@ -32,6 +33,13 @@ class TrustedCheckpoint:
     path: Path
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """Tensors by layer name that PyTorch is yet to compute, so that it can rank as the reference does."""
+
+    compute: Callable[[], Mapping[str, Any]]
+
+
 @dataclass
 class Upstream:
     name: str
@@ -40,13 +48,16 @@ class Upstream:
     notes: list[str] = field(default_factory=list)
 
 
-def collect(against: Any, graph: Graph, inputs: Mapping[str, np.ndarray]) -> Upstream:
+def collect(against: Any, baseline: Baseline) -> Upstream:
     if isinstance(against, TrustedCheckpoint):
         module = trusted.load_module(against.path)
         with trusted.users_code("running its model", against.path):
-            return replace(_run_module(module, graph, inputs), name=str(against.path))
+            return replace(_run_module(module, baseline), name=str(against.path))
     if isinstance(against, torch.nn.Module):
-        return _run_module(against, graph, inputs)
+        return _run_module(against, baseline)
+    if isinstance(against, Deferred):
+        with torch.no_grad(), ranking_as(baseline):
+            against = against.compute()
     if isinstance(against, Mapping):
         return Upstream("your tensors", {name: as_array(value) for name, value in against.items()})
     if isinstance(against, str | os.PathLike):
@@ -57,8 +68,9 @@ def collect(against: Any, graph: Graph, inputs: Mapping[str, np.ndarray]) -> Ups
     )
 
 
-def _run_module(module: torch.nn.Module, graph: Graph, inputs: Mapping[str, np.ndarray]) -> Upstream:
+def _run_module(module: torch.nn.Module, baseline: Baseline) -> Upstream:
     """Runs it in evaluation mode, and leaves it as it was."""
+    graph, inputs = baseline.graph, baseline.inputs
     calls: dict[str, list[np.ndarray | None]] = defaultdict(list)
 
     def record(name: str, _module: object, _arguments: object, result: object) -> None:
@@ -74,6 +86,7 @@ def _run_module(module: torch.nn.Module, graph: Graph, inputs: Mapping[str, np.n
         with (
             torch.no_grad(),
             torch.backends.cudnn.flags(enabled=False),  # cuDNN would use TF32
+            ranking_as(baseline),
             candidates.returning_all(module.eval(), graph) as one_to_one,
         ):
             whole = module(*(torch.tensor(x).to(like) for x in inputs.values()))

@@ -18,6 +18,7 @@ Outputs = dict[str, torch.Tensor]
 class Adapter(ABC):
     model: Any
     sdpa: ClassVar[bool] = True  # whether its parts can be loaded with that attention, if its class can
+    normalised: ClassVar[bool] = True  # whether such models usually take ImageNet's mean and std
 
     @abstractmethod
     def run(self, images: torch.Tensor) -> Outputs:

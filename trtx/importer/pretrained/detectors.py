@@ -25,6 +25,10 @@ _HYBRID = {
 class _Detector(Adapter):
     sdpa = False  # their backbones refuse it
 
+    def run(self, images: torch.Tensor) -> Outputs:
+        found = self.model.forward(images)
+        return {"logits": found.logits, "pred_boxes": found.pred_boxes}
+
     def settings(self) -> dict[str, Any]:
         return {"labels": self.labels(), "postprocess": {"iou": 1}}
 
@@ -50,10 +54,6 @@ class _Detector(Adapter):
 
 
 class Detr(_Detector):
-    def run(self, images: torch.Tensor) -> Outputs:
-        found = self.model.forward(images)
-        return {"logits": found.logits, "pred_boxes": found.pred_boxes}
-
     def shipped(self) -> Shipped:
         config = self.model.config
         name = str(getattr(config.backbone_config, "backbone", None)).partition(".")[0]
@@ -73,10 +73,7 @@ class Detr(_Detector):
 class _Hybrid(_Detector):
     """A model with RT-DETR's encoder."""
 
-    def run(self, images: torch.Tensor) -> Outputs:
-        # Rounding can swap two queries, and only the sorted scores are the same in any order.
-        logits = self.model.forward(images).logits
-        return {"model.results.scores": logits.flatten(1).topk(logits.shape[1]).values.sigmoid()}
+    normalised = False
 
     def _hybrid(self, netdef: str, levels: int, needed: dict[str, Any], **params: Any) -> Shipped:
         config = self.model.config
@@ -126,10 +123,6 @@ class DFine(_Hybrid):
 
 
 class RfDetr(_Detector):
-    def run(self, images: torch.Tensor) -> Outputs:
-        # Each rank of cell has its own learned query, so a tie that rounding tips changes all that follows.
-        return {"features": self.model.forward(images).backbone_features}
-
     def shipped(self) -> Shipped:
         config, backbone = self.model.config, self.model.config.backbone_config
         inner = {"hidden_act": "gelu", "layer_norm_eps": 1e-6, "use_swiglu_ffn": False, "qkv_bias": True}

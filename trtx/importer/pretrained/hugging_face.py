@@ -21,7 +21,6 @@ from trtx.tasks.image.preprocess import IMAGENET
 
 log = logging.getLogger(__name__)
 
-_WITHOUT_PROCESSOR = {"resize": "stretch", "interpolation": "pil-bilinear", **IMAGENET}
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _WEIGHTS_REMEDY = "it needs a whole model.safetensors, or a pytorch_model.bin of tensors alone"
 
@@ -63,7 +62,7 @@ def load(name: Name, stated: Mapping[str, Any]) -> Loaded:
     settings = {"task": family.task} | adapter.settings()
     with explaining("its image processor cannot be loaded", "check preprocessor_config.json"):
         shape = _shape(model, family, processor)
-        settings["preprocess"] = _preprocess(model, processor)
+        settings["preprocess"] = _preprocess(model, processor, adapter.normalised)
     # The copy shares the model's children, so that a trace names them as the model does.
     module = copy.copy(model)
     module.forward = lambda images: adapter.run(images)
@@ -105,14 +104,17 @@ def _processor(transformers: Any, name: Name) -> Any:
         return transformers.AutoImageProcessor.from_pretrained(name.location, trust_remote_code=False)
 
 
-def _preprocess(model: Any, processor: Any) -> dict[str, Any] | None:
+def _preprocess(model: Any, processor: Any, normalised: bool) -> dict[str, Any] | None:
     if processor is not None:
         return preprocessing.choose(model, processor, _channels(model), True)
+    is_colour = _channels(model) == 3
+    statistics = IMAGENET if normalised and is_colour else {}
     log.warning(
-        "the folder has no image processor, so frames are stretched and get ImageNet's mean and std. If the "
-        "model was trained otherwise, its results will be wrong: save the processor in the folder too"
+        "the folder has no image processor, so frames are stretched and get %s. If the model was trained "
+        "otherwise, its results will be wrong: save the processor in the folder too",
+        "ImageNet's mean and std" if statistics else "values from 0 to 1",
     )
-    return _WITHOUT_PROCESSOR if _channels(model) == 3 else {"resize": "stretch"}
+    return {"resize": "stretch", "interpolation": "pil-bilinear" if is_colour else "linear", **statistics}
 
 
 def _channels(model: Any) -> int:

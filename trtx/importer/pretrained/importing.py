@@ -56,33 +56,30 @@ def _write(model: Loaded, folder: Path, use: Path | None, size: tuple[int, int] 
     stated = model.shape[1:]
     height, width = size or stated
     example = torch.randn(1, model.shape[0], height, width, generator=torch.Generator().manual_seed(0))
-    remedy = f"its own size is {stated[0]}x{stated[1]}; leave out --size, or give one that it takes"
+    remedy = "give a --size that it takes, such as the one it was trained at"
+    if size and size != stated:
+        remedy = f"its own size is {stated[0]}x{stated[1]}; leave out --size, or give one that it takes"
     with explaining(f"does not take a {height}x{width} image", remedy), torch.no_grad():
-        expected = model.module(example)
+        layers = list(model.module(example))
     log.info("writing the netdef, and comparing it with the library's model")
     if model.shipped:
-        _write_shipped(model.shipped, folder, settings | {"size": f"{height}x{width}"}, example, expected)
+        path = _write_shipped(model.shipped, folder, settings | {"size": f"{height}x{width}"})
+        expected = probe.Deferred(lambda: model.module(example))
+        report = probe.compare(path, example, expected, layers=layers, backend="cpu", precision="fp32")
+        if report.first_divergence:
+            raise TrtxError(
+                f"does not compute what the netdef {model.shipped.netdef} does",
+                *report.verdict(),
+                "load it in Python, and give it to trtx.from_module",
+            )
     else:
         trace_into(folder, model.module, [example], settings, use)
 
 
-def _write_shipped(
-    shipped: Shipped,
-    folder: Path,
-    settings: Mapping[str, Any],
-    example: torch.Tensor,
-    expected: Mapping[str, torch.Tensor],
-) -> None:
+def _write_shipped(shipped: Shipped, folder: Path, settings: Mapping[str, Any]) -> Path:
     text = catalog.shipped("netdef")[shipped.netdef].read_text(encoding="utf-8")
     arrays = {key: torch.atleast_1d(x.detach().float()).numpy() for key, x in shipped.weights.items()}
-    path = write_model(folder, text, {"params": dict(shipped.params), **settings}, arrays)
-    report = probe.compare(path, example, expected, layers=list(expected), backend="cpu", precision="fp32")
-    if report.first_divergence:
-        raise TrtxError(
-            f"does not compute what the netdef {shipped.netdef} does",
-            *report.verdict(),
-            "load it in Python, and give it to trtx.from_module",
-        )
+    return write_model(folder, text, {"params": dict(shipped.params), **settings}, arrays)
 
 
 def _about(name: Name, error: TrtxError, draft: Path) -> TrtxError:

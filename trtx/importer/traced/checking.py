@@ -52,9 +52,12 @@ class Check:
                 return not self._verdict(resized, self._outputs(resized), size=tuple(resized[0].shape[-2:]))
         return False
 
-    def _outputs(self, inputs: Tensors) -> dict[str, torch.Tensor]:
-        results = (y for _, y in tracing.results(self.module, inputs))
-        return dict(zip(self.written.outputs, results, strict=False))
+    def _outputs(self, inputs: Tensors) -> probe.Deferred:
+        def compute() -> dict[str, torch.Tensor]:
+            results = (y for _, y in tracing.results(self.module, inputs))
+            return dict(zip(self.written.outputs, results, strict=False))
+
+        return probe.Deferred(compute)
 
     def _verdict(self, inputs: Tensors, against: Any, **settings: Any) -> Sequence[str]:
         """Return the probe's account of a difference, which is empty if there is none."""
