@@ -81,13 +81,17 @@ define:
     angles: reshape(cat(y, x, w, h, axis=2), to=[queries, 4, 1]) * (6.283185307 * 10000 ** (-arange(n=n) / n))
     out: flatten(cat(unsqueeze(sin(angles), axis=4), unsqueeze(cos(angles), axis=4), axis=4), axis=2)
 
+  ResidualFeedForward(x):
+    fc1: relu(Linear(c=ffn))
+    fc2: x + Linear(fc1, c=x.shape[-1])
+
   DecoderLayer(x, positions, boxes, features):
     placed: x + positions
     self_attn: x + Attention(placed, placed, x, heads=heads)
     self_attn_layer_norm as mixed: LayerNorm()
     cross_attn: mixed + DeformableAttention(mixed + positions, boxes, [features], heads=sampling_heads, points=points)
     cross_attn_layer_norm as informed: LayerNorm()
-    mlp: informed + FeedForward(informed, wide=ffn)
+    mlp: ResidualFeedForward(informed)
     layer_norm: LayerNorm()
 
   first_group(table): slice(table, stop=queries)

@@ -1,5 +1,6 @@
 """Each detection transformer equals upstream's module and post-processing, holds in FP16, and builds."""
 
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -50,6 +51,31 @@ def test_it_equals_transformers(name, imported):
     for output in ("logits", "pred_boxes"):
         np.testing.assert_allclose(ours[output], theirs[output], atol=1e-4)
     assert_same_rows(ours["boxes"], detrs.upstream_rows(name, module, IMAGES))
+
+
+def probed(path, module):
+    return trtx.compare(path, IMAGES[:1].numpy(), against=module, backend="cpu", size=detrs.SIZE)
+
+
+@pytest.mark.parametrize("name", detrs.MAKERS)
+def test_the_probe_finds_no_fault_where_the_netdef_only_has_other_shapes(name, imported):
+    module, path = imported(name)
+    assert probed(path, module).first_divergence is None
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("rtdetr_v2", "model.decoder.layers.1.encoder_attn.sampling_offsets"),
+        ("dfine_nano", "model.decoder.layers.0.self_attn_layer_norm"),
+        ("rfdetr", "model.backbone.backbone.encoder.layer.1.norm1"),
+    ],
+)
+def test_the_probe_blames_a_changed_layer(name, layer, imported):
+    module, path = imported(name)
+    changed = deepcopy(module)
+    changed.get_submodule(layer).bias.data += 0.5
+    assert f"first divergence: {layer}\n" in str(probed(path, changed))
 
 
 @pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano", "rfdetr"])

@@ -14,14 +14,14 @@ from torch.utils._pytree import tree_leaves
 
 from trtx.analysis.difference import difference
 from trtx.analysis.probe import archive, candidates
-from trtx.analysis.probe.baseline import Baseline, node_named
+from trtx.analysis.probe.baseline import Baseline, Row, node_named
 from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Comparison
 from trtx.analysis.probe.sources import as_array
 from trtx.analysis.probe.ties import ranking_as
 from trtx.errors import TrtxError, suggest
 from trtx.formats import files
-from trtx.graph import dims
+from trtx.graph import Graph, Node, dims
 from trtx.graph.yolo import YoloDecode
 from trtx.weights import trusted
 
@@ -116,23 +116,33 @@ def _run_module(module: torch.nn.Module, baseline: Baseline) -> Upstream:
 
 def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | None) -> Comparison:
     """Compares each of the user's tensors with its layer, and notes in `upstream` those that it skips."""
-    graph, rows = baseline.graph, []
+    graph, rows, other_shape = baseline.graph, [], set()
     for name, stored in upstream.tensors.items():
         if (node := node_named(graph, name)) is None:
             upstream.passed_over[name] = "no layer has this name"
             continue
         theirs, ours = archive.as_float32(name, stored), baseline.values[node.name]
-        if theirs.squeeze().shape == ours.squeeze().shape:  # a dump may lack the batch, or keep a pooled 1x1
+        if _same_rows(theirs, ours):
             theirs = theirs.reshape(ours.shape)
         elif isinstance(node.op, YoloDecode):
             upstream.passed_over[name] = f"decoded to another layout than {dims.show(ours.shape)}"
             continue
+        elif _shares_weights(node, graph):  # as a Linear that is applied to each map in turn
+            upstream.passed_over[name] = "the netdef computes it in parts"
+            continue
+        else:
+            other_shape.add(name)
         limit = (
             TOLERANCES["fp16" if stored.dtype == np.float16 else "fp32"] if tolerance is None else tolerance
         )
         rows.append(baseline.row(name, node, theirs, limit, trusted=True))
         if isinstance(node.op, YoloDecode) and not (apart := rows[-1].difference).problem:
             upstream.notes.append(f"decoded boxes are within {apart.max_abs:.2g} px of {upstream.name}'s")
+    confirmed = _leading_to_agreement(rows, baseline)
+    for row in rows:
+        if row.layer in other_shape and row.node.name in confirmed:  # as a head applied to chosen rows alone
+            upstream.passed_over[row.layer] = "it has another shape, but what is computed from it agrees"
+    rows = [row for row in rows if row.layer not in upstream.passed_over]
     if not rows:
         names = list(upstream.passed_over)
         raise TrtxError(
@@ -147,3 +157,24 @@ def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | 
         if difference(fed.squeeze(), theirs.squeeze()).relative > TOLERANCES["fp32"]:
             upstream.notes.append(f"the `input` in {upstream.name} is not this input: use it as the source")
     return Comparison("against", f"the reference against {upstream.name}", sorted(rows, key=baseline.order))
+
+
+def _same_rows(theirs: np.ndarray, ours: np.ndarray) -> bool:
+    """A dump may lack the batch or keep a pooled 1x1, and tokens may be grouped into windows or not."""
+    regrouped = theirs.size == ours.size and theirs.ndim != ours.ndim and theirs.shape[-1:] == ours.shape[-1:]
+    return regrouped or theirs.squeeze().shape == ours.squeeze().shape
+
+
+def _leading_to_agreement(rows: list[Row], baseline: Baseline) -> set[str]:
+    """Returns the nodes from which a result that agrees is computed. Indices and zeros agree too easily."""
+    agreeing = (row.node for row in rows if not row.failed and row.node.type == "float")
+    found = {node.name for node in agreeing if baseline.values[node.name].any()}
+    for node in reversed(baseline.graph.nodes):
+        if node.name in found:
+            found.update(node.inputs)
+    return found
+
+
+def _shares_weights(node: Node, graph: Graph) -> bool:
+    own = {parameter.name for parameter in node.op.parameters}
+    return any(x is not node and not own.isdisjoint(p.name for p in x.op.parameters) for x in graph.nodes)
