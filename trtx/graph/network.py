@@ -128,12 +128,17 @@ class Graph:
     def with_outputs(self, names: Iterable[str]) -> Graph:
         return replace(self, outputs={name: self[name].name for name in names})
 
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """The names of these nodes, and of all that they are computed from."""
+        found = set(names)
+        for node in reversed(self.nodes):
+            if node.name in found:
+                found.update(node.inputs)
+        return found
+
     def pruned(self) -> Graph:
         """The inputs and what the outputs depend on. Passes leave other nodes behind, to be probed."""
-        needed = {*self.outputs.values(), *(node.name for node in self.inputs)}
-        for node in reversed(self.nodes):
-            if node.name in needed:
-                needed.update(node.inputs)
+        needed = self.ancestors([*self.outputs.values(), *(node.name for node in self.inputs)])
         nodes = tuple(node for node in self.nodes if node.name in needed)
         used = (p.name for node in nodes for p in node.op.parameters)
         return Graph(

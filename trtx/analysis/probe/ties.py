@@ -1,4 +1,4 @@
-"""Has a PyTorch module's `topk` break its ties as the reference does."""
+"""Makes a PyTorch module's `topk` break its ties as the reference does."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext

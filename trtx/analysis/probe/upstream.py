@@ -122,7 +122,7 @@ def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | 
             upstream.passed_over[name] = "no layer has this name"
             continue
         theirs, ours = archive.as_float32(name, stored), baseline.values[node.name]
-        if _same_rows(theirs, ours):
+        if _can_reshape(theirs, ours):
             theirs = theirs.reshape(ours.shape)
         elif isinstance(node.op, YoloDecode):
             upstream.passed_over[name] = f"decoded to another layout than {dims.show(ours.shape)}"
@@ -138,7 +138,7 @@ def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | 
         rows.append(baseline.row(name, node, theirs, limit, trusted=True))
         if isinstance(node.op, YoloDecode) and not (apart := rows[-1].difference).problem:
             upstream.notes.append(f"decoded boxes are within {apart.max_abs:.2g} px of {upstream.name}'s")
-    confirmed = _leading_to_agreement(rows, baseline)
+    confirmed = _ancestors_of_agreeing(rows, baseline)
     for row in rows:
         if row.layer in other_shape and row.node.name in confirmed:  # as a head applied to chosen rows alone
             upstream.passed_over[row.layer] = "it has another shape, but what is computed from it agrees"
@@ -159,20 +159,16 @@ def compare_upstream(baseline: Baseline, upstream: Upstream, tolerance: float | 
     return Comparison("against", f"the reference against {upstream.name}", sorted(rows, key=baseline.order))
 
 
-def _same_rows(theirs: np.ndarray, ours: np.ndarray) -> bool:
+def _can_reshape(theirs: np.ndarray, ours: np.ndarray) -> bool:
     """A dump may lack the batch or keep a pooled 1x1, and tokens may be grouped into windows or not."""
     regrouped = theirs.size == ours.size and theirs.ndim != ours.ndim and theirs.shape[-1:] == ours.shape[-1:]
     return regrouped or theirs.squeeze().shape == ours.squeeze().shape
 
 
-def _leading_to_agreement(rows: list[Row], baseline: Baseline) -> set[str]:
+def _ancestors_of_agreeing(rows: list[Row], baseline: Baseline) -> set[str]:
     """Returns the nodes from which a result that agrees is computed. Indices and zeros agree too easily."""
     agreeing = (row.node for row in rows if not row.failed and row.node.type == "float")
-    found = {node.name for node in agreeing if baseline.values[node.name].any()}
-    for node in reversed(baseline.graph.nodes):
-        if node.name in found:
-            found.update(node.inputs)
-    return found
+    return baseline.graph.ancestors(node.name for node in agreeing if baseline.values[node.name].any())
 
 
 def _shares_weights(node: Node, graph: Graph) -> bool:
