@@ -112,10 +112,12 @@ def run(upstream, tmp_path):
     return lambda words: upstream(command, tmp_path, words)
 
 
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("change", "block"), [("cbam", "CBAM"), ("coordinates", "CoordAtt")])
-def test_one_command_gives_an_engine_that_equals_pytorch(change, block, trained, run, tmp_path):
+def test_one_command_gives_an_engine_that_equals_pytorch(change, block, backend, trained, run, tmp_path):
     expected = trained(change)
-    status, messages = run("build best.pt --trust --backend cpu --size 32:64:96 --batch 2 -o best.engine")
+    flags = f"--backend {backend} --precision fp32 --opt-level 0 --size 32:64:96 --batch 2"
+    status, messages = run(f"build best.pt --trust {flags} -o best.engine")
     assert status == 0, messages
     text = (tmp_path / "best.trtx/netdef.yaml").read_text()
     assert re.search(rf"^  {block}\(x", text, re.MULTILINE)

@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,12 +13,14 @@ import torch
 
 import trtx
 from tests import models
+from tests.cli import trained
 from trtx import cli, weights
+from trtx.analysis.photograph import PHOTOGRAPH
 
 
-def probe(*words):
+def probe(*words, backend="cpu"):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        code = cli.main(["probe", *map(str, words), "--backend", "cpu", "--json"])
+        code = cli.main(["probe", *map(str, words), "--backend", backend, "--json"])
     return code, json.loads(printed.getvalue() or "{}")
 
 
@@ -49,6 +52,17 @@ def test_decoded_boxes_are_compared_with_a_checkpoint(name, checkpoint, data, tm
     converted = weights.export(path, tmp_path / "real.wts")
     flags = ("--weights", converted, "--size", 64, "--against", path, "--trust")
     code, report = upstream(probe_with_upstream, name, data / "images/bus.jpg", *flags)
+    assert (code, report["first_divergence"]) == (0, None)
+    assert any(note.startswith("decoded boxes are within") for note in report["notes"])
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("tensorrt")
+def test_a_tensorrt_engine_is_compared_with_its_checkpoint(upstream, tmp_path):
+    path = tmp_path / "best.pt"
+    upstream(trained.save, path, "small")
+    words = (path, PHOTOGRAPH, "--against", path, "--trust", "--precision", "fp32")
+    code, report = upstream(partial(probe, backend="tensorrt"), *words)
     assert (code, report["first_divergence"]) == (0, None)
     assert any(note.startswith("decoded boxes are within") for note in report["notes"])
 
