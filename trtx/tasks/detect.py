@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
 
 _BEST_RANKED = 10  # of ranked candidates, those that rounding cannot swap for others
+_FAINT = 1e-5  # scores far below this count as equal, since TensorRT's sigmoid is not exact near 0
 _COMPARED = 300  # objects, in a check against the reference
 
 
@@ -224,7 +225,7 @@ class Detect(Task):
             right = right[nearest(rows, right)]
         yield Pair("candidates' boxes", rows[:, :4], right[:, :4], sides(right))
         # The background's scores are all near 0, and only their logarithms tell them apart.
-        logarithms = (np.log(np.maximum(x[:, 4], 1e-12)) for x in (rows, right))
+        logarithms = (np.log(np.maximum(x[:, 4], 0) + _FAINT) for x in (rows, right))
         yield Pair("candidates' scores", next(logarithms), next(logarithms), 8.0)
         yield choices("candidates' classes", rows[:, 5], right[:, 5])
         for pair in self.extra_pairs(rows, right, manifest):

@@ -1,6 +1,7 @@
 """The check's judgement. The engines run on the CPU, which simulates FP16 and INT8."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ import trtx
 from tests import models
 from tests.tasks.toy import Brightness
 from trtx import tasks, weights
-from trtx.analysis.check.comparing import compare
+from trtx.analysis.check.comparing import TOLERANCES, compare
+from trtx.analysis.check.verdicts import Distance
 from trtx.analysis.photograph import PHOTOGRAPH
 from trtx.compiler import config, model
 from trtx.reference import stored
@@ -86,6 +88,18 @@ def test_a_wrong_decoder_is_caught_where_nothing_is_found(tmp_path):
     found = verdict(models.detector(tmp_path), scaled("anchors", 1.25), **settings)
     assert found.subject == "a photograph with no objects"
     assert [each.name for each in found.wrong] == ["candidates' boxes"]
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (2, False)])
+def test_scores_near_zero_may_be_as_coarse_as_tensorrts_sigmoid(factor, passes):
+    """TensorRT's sigmoid gives 0 for much of a real model's background, whose scores go down to 1e-9."""
+    right = np.zeros((1000, 6), np.float32)
+    right[:, 4] = np.random.default_rng(0).permutation(np.logspace(-9, -2, 1000))
+    rows = right.copy()
+    rows[:, 4] = np.round(right[:, 4] * factor / 2.0**-22) * 2.0**-22
+    pairs = tasks.named("detect").output_pairs([rows], [right], SimpleNamespace(tensorrtx=None, outputs=()))
+    worst = max(Distance.of(pair).relative for pair in pairs)
+    assert worst < TOLERANCES["fp32"] if passes else worst > TOLERANCES["fp16"]
 
 
 def test_a_new_task_is_checked_with_no_code_of_its_own(tmp_path, monkeypatch):
