@@ -13,10 +13,11 @@ from tqdm import tqdm
 from trtx.cli.signals import uninterrupted
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Manifest, read_engine
+from trtx.nvidia import cuda
 from trtx.runtime.predictor import load
 from trtx.runtime.tiling import OVERLAP, Tiling
-from trtx.serve import cluster, sources, streaming, tracking
-from trtx.serve.decoders import DECODERS
+from trtx.serve import cluster, nvjpeg, sources, streaming, tracking
+from trtx.serve.decoders import DECODERS, Decoding
 from trtx.serve.json_lines import json_line
 from trtx.serve.outcomes import Outcome
 from trtx.serve.video_feed import RETRY
@@ -113,6 +114,9 @@ def run(arguments: argparse.Namespace) -> int:
         stack.callback(printer.flush)
         keep_frames = any(writer.needs_frames for writer in writers)
         if arguments.ray is None:
+            if engine.manifest.tensorrt and cuda.device_count():
+                driver = cuda.open_driver(arguments.device, arguments.driver)
+                stack.enter_context(nvjpeg.starting(found, Decoding(arguments.decoder, driver, keep_frames)))
             predictor = load(engine, device=arguments.device, **options)
             chunks = streaming.predict_in_chunks(
                 predictor,

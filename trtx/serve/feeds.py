@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -23,7 +22,7 @@ from trtx.runtime.crops import views
 from trtx.runtime.predictor import Predictor, results_of_tensors
 from trtx.runtime.tiling import Tiling
 from trtx.serve import nvjpeg
-from trtx.serve.decoders import Decoding
+from trtx.serve.decoders import Decoding, cores
 from trtx.serve.multiplexing import Chunk, Feed
 from trtx.serve.outcomes import Outcome, failed
 from trtx.serve.sources import Named
@@ -33,7 +32,7 @@ from trtx.tasks.results import Result
 
 T = TypeVar("T")
 Running: TypeAlias = Callable[[], Sequence[Result | BaseException]]  # waits for some frames' results
-_DECODERS = min(8, os.cpu_count() or 1)
+_DECODERS = min(8, cores())
 _SHARE = 8  # files that a thread decodes in one task
 
 

@@ -38,6 +38,8 @@ _AHEAD = 4  # batches that are being decoded, or wait to be taken
 _WORTH_A_SECOND = 5000  # files, for a second decoder to start
 _INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
 
+_early: dict[Decoding, Future[_Decoder | None]] = {}  # what `starting` made, until a run takes it
+
 
 def is_installed() -> bool:
     return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvimgcodec"))
@@ -76,6 +78,18 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
             stack.callback(reader.stop)
         paths = [_jpeg_path(source) for source in sources]
         yield _batches(_Reading(paths, readers, threads[0], decoding), threads[1:], decoding)
+
+
+@contextmanager
+def starting(sources: Sequence[object], decoding: Decoding) -> Iterator[None]:
+    """Starts the decoder that these sources will need on a thread, since that takes over a second."""
+    with ThreadPoolExecutor(1, "trtx-nvjpeg") as thread:
+        if is_installed() and is_chosen(sources[:_WORTH_A_SECOND], decoding):
+            _early[decoding] = thread.submit(_open, decoding)
+        try:
+            yield
+        finally:
+            _early.pop(decoding, None)
 
 
 def _jpeg_path(source: object) -> str | None:
@@ -127,7 +141,8 @@ class _Reading:
 
 def _batches(reading: _Reading, threads: Sequence[ThreadPoolExecutor], decoding: Decoding) -> Iterator[Batch]:
     """Two decoders take turns, so that one keeps the GPU busy while the other waits for the GIL."""
-    if (first := threads[0].submit(_open, decoding).result()) is None:
+    opening = _early.pop(decoding, None) or threads[0].submit(_open, decoding)
+    if (first := opening.result()) is None:
         for request in _requests(reading.paths, 1):
             yield [None] * len(request)
         return
