@@ -1,5 +1,6 @@
 """The rates that bound a job, in frames a second: each decoder, the encoder and the host's copying, alone."""
 
+import importlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ import simplejpeg
 
 from benchmarks import inputs
 from trtx.nvidia.cuda import Driver, machine
-from trtx.serve import avcodec, nvdec, nvjpeg
+from trtx.serve import avcodec, nvdec
 from trtx.serve.decoders import cores
 
 SECONDS = 1.0  # that each is timed for
@@ -40,11 +41,11 @@ def rate(work: Callable[[], Iterable[int]], threads: int = 1) -> int:
 
 
 def nvimagecodec(pictures: Sequence[Path], driver: Driver) -> int:
-    """Decodes JPEG files from memory, 128 at a time."""
+    """Decodes JPEG files from memory, 128 at a time. It needs `pip install nvidia-nvimgcodec-cu13`."""
     files = [path.read_bytes() for path in itertools.islice(itertools.cycle(pictures), 128)]
 
     def work() -> Iterator[int]:
-        decoder = nvjpeg.library().Decoder()
+        decoder = importlib.import_module("nvidia.nvimgcodec").Decoder()
         while True:
             images = decoder.decode(files)
             with driver.current():

@@ -18,6 +18,17 @@ def encoded(mode="RGB", size=(203, 301), orientation=None, kind="JPEG", **option
     return file.getvalue()
 
 
+def flat(height, width):
+    return cv2.imencode(".jpg", np.full((height, width, 3), (40, 120, 200), np.uint8))[1].tobytes()
+
+
+def sampled(chroma):
+    """With a subsampling that Pillow cannot write."""
+    pixels = cv2.imdecode(np.frombuffer(encoded(), np.uint8), cv2.IMREAD_COLOR)
+    factor = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{chroma}")
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factor])[1].tobytes()
+
+
 def sound():
     return {
         "444": encoded(subsampling=0),

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 EMULATOR = Path(__file__).parents[1] / "compiler/fusion/emulator.h"
+_ONE_AT_A_TIME = threading.Lock()  # the emulator keeps its state in globals
 BUILT_INS = """
 #define __shared__ static
 static void atomicAdd(unsigned* total, unsigned value) { *total += value; }
@@ -40,22 +42,14 @@ class Emulated:
         self._library = folder / "scans.so"
 
     def kernel(self, source, name):
-        if not self._library.exists():
-            command = [
-                "g++",
-                "-std=c++17",
-                "-O1",
-                "-w",
-                "-shared",
-                "-fPIC",
-                "-xc++",
-                "-",
-                "-o",
-                self._library,
-            ]
-            subprocess.run(
-                command, input=EMULATOR.read_text() + BUILT_INS + source + ENTRY, text=True, check=True
-            )
+        with _ONE_AT_A_TIME:
+            if not self._library.exists():
+                command = [
+                    *["g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-xc++", "-", "-o"],
+                    self._library,
+                ]
+                text = EMULATOR.read_text() + BUILT_INS + source + ENTRY
+                subprocess.run(command, input=text, text=True, check=True)
         return ctypes.CDLL(str(self._library)).run
 
     def stream(self):
@@ -71,7 +65,8 @@ class Emulated:
         ctypes.memmove(target, source.ctypes.data, source.nbytes)
 
     def launch(self, kernel, grid, block, call, stream):
-        kernel(call, grid[0], block)
+        with _ONE_AT_A_TIME:
+            kernel(call, grid[0], block)
 
     def synchronize(self, stream):
         """Every call has finished by the time that it returns."""

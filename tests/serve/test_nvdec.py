@@ -187,7 +187,7 @@ def test_auto_shares_the_videos_out(gpu, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "cores", "engines", "expected"),
-    [(1, 16, 7, 0), (1, 4, 7, 1), (2, 16, 7, 2), (8, 16, 7, 7), (8, 2, 7, 8), (8, 16, 1, 3), (8, 16, 0, 0)],
+    [(1, 16, 7, 0), (1, 4, 7, 1), (2, 16, 7, 2), (8, 16, 7, 8), (8, 2, 7, 8), (8, 16, 1, 3), (8, 16, 0, 0)],
 )
 def test_how_many_videos_go_to_the_gpu(count, cores, engines, expected):
     assert videos_on_gpu(count, cores, engines) == expected

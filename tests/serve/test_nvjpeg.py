@@ -10,8 +10,10 @@ import pytest
 
 import trtx
 from tests import models
+from tests.runtime.gpu.simulated import HostDriver
 from tests.serve import jpegs, scans
 from trtx.errors import TrtxError
+from trtx.nvidia.cuda import nvjpeg as binding
 from trtx.serve import nvjpeg, streaming
 from trtx.serve.decoders import Decoding
 from trtx.serve.jpeg_files import Header
@@ -20,6 +22,16 @@ from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.frames import decode_image, read_image
 
 DRIVER = object()
+
+
+@pytest.fixture(params=[binding.HARDWARE, binding.GPU_HYBRID], ids=["engines", "cuda"])
+def backend(request, driver, monkeypatch):
+    """The GPU's JPEG engines, and the CUDA kernels that a GPU without them gets."""
+    try:
+        library = binding.Library(driver, [request.param])
+    except TrtxError as error:
+        pytest.skip(error.cause)
+    monkeypatch.setattr(nvjpeg, "_library", lambda _: library)
 
 
 def decode(paths, decoding):
@@ -36,10 +48,12 @@ def assert_close(pixels, path):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("keep_frames", [False, True])
 def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
-    pytest.importorskip("nvidia.nvimgcodec")
-    paths = jpegs.write(tmp_path, jpegs.sound()) * 30
+    files = jpegs.sound()
+    del files["progressive"]
+    paths = jpegs.write(tmp_path, files) * 30
     with driver.current():
         stream = driver.stream()
     for path, frame in zip(paths, decode(paths, Decoding("gpu", driver, keep_frames)), strict=True):
@@ -48,8 +62,24 @@ def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("backend")
+def test_unusual_files_are_right_or_left_to_the_cpu_and_fail_no_others(driver, tmp_path, caplog):
+    sizes = [(1, 1), (7, 9), (17, 4001), (4001, 17), (3000, 4000), (40, 20000), (64, 64)]
+    files = {f"{height}x{width}": jpegs.flat(height, width) for height, width in sizes}
+    files |= {name: jpegs.sampled(name) for name in ("411", "440")}
+    files["restarts"] = jpegs.encoded(restart_marker_rows=1)
+    paths = jpegs.write(tmp_path, files) * 3
+    frames = decode(paths, Decoding("gpu", driver, keep_frames=True))
+    decoded = {path: frame for path, frame in zip(paths, frames, strict=True) if frame is not None}
+    assert {"3000x4000", "64x64", "restarts"} <= {path.stem for path in decoded}
+    for path, frame in decoded.items():
+        assert_close(frame, path)
+    assert not caplog.text
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("backend")
 def test_two_decoders_keep_the_order(driver, tmp_path):
-    pytest.importorskip("nvidia.nvimgcodec")
     paths = jpegs.write(tmp_path, {str(n): jpegs.encoded(size=(200 + n, 300)) for n in range(7)}) * 2000
     with driver.current():
         stream = driver.stream()
@@ -61,9 +91,9 @@ def test_two_decoders_keep_the_order(driver, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("backend")
 def test_the_gpu_leaves_other_kinds_and_broken_files_to_the_cpu(driver, tmp_path):
-    pytest.importorskip("nvidia.nvimgcodec")
-    others = jpegs.for_the_cpu() | jpegs.broken()
+    others = jpegs.for_the_cpu() | jpegs.broken() | {"progressive": jpegs.encoded(progressive=True)}
     paths = jpegs.write(tmp_path, {"first": jpegs.encoded(), **others, "last": jpegs.encoded(size=(97, 64))})
     first, *middle, last = decode(paths, Decoding("gpu", driver, keep_frames=True))
     assert middle == [None] * len(others)
@@ -89,12 +119,38 @@ def test_the_choice_of_decoder(monkeypatch, decoding, name, count, chosen):
 
 
 def test_a_decoder_that_cannot_start_is_an_error_only_if_it_was_asked_for(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(nvjpeg, "library", lambda: __import__("no_such_library"))
+    monkeypatch.setattr(binding, "find", lambda: None)
     paths = jpegs.write(tmp_path, {"a": jpegs.encoded()})
-    assert decode(paths, Decoding("auto", DRIVER)) == [None]
+    driver = HostDriver()
+    assert decode(paths, Decoding("auto", driver)) == [None]
     assert "the CPU decodes instead" in caplog.text
     with pytest.raises(TrtxError, match=r"pip install 'trtx\[decode\]'"):
-        decode(paths, Decoding("gpu", DRIVER))
+        decode(paths, Decoding("gpu", driver))
+
+
+def test_a_run_takes_the_decoder_that_was_started_for_it(monkeypatch, tmp_path):
+    started = []
+    monkeypatch.setattr(nvjpeg, "is_installed", lambda: True)
+    monkeypatch.setattr(nvjpeg, "_open", lambda _: started.append(threading.current_thread()))
+    paths, decoding = jpegs.write(tmp_path, {"a": jpegs.encoded()}), Decoding("gpu", HostDriver())
+    with nvjpeg.starting([tmp_path / "a.png"], decoding):
+        assert not nvjpeg._early
+    with nvjpeg.starting(paths, decoding):
+        assert decode(paths, decoding) == [None]
+    with nvjpeg.starting(paths, decoding):  # a run that fails first leaves nothing for the next
+        pass
+    assert (len(started), nvjpeg._early) == (2, {})
+    assert threading.current_thread() not in started
+
+
+@pytest.mark.parametrize(("driver", "found"), [(13, "libnvjpeg.so.13"), (12, "libnvjpeg.so.12"), (11, None)])
+def test_the_library_suits_the_driver(driver, found, monkeypatch, tmp_path):
+    for name in ("cu13/lib/libnvjpeg.so.13", "nvjpeg/lib/libnvjpeg.so.12"):
+        (path := tmp_path / "nvidia" / name).parent.mkdir(parents=True)
+        path.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(binding.machine, "driver_major", lambda: driver)
+    assert getattr(binding.find.__wrapped__(), "name", None) == found
 
 
 def test_a_batch_of_large_pictures_is_split():

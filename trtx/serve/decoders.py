@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from trtx.errors import TrtxError
-from trtx.nvidia.cuda import Driver
+from trtx.nvidia.cuda import Driver, Memory
 from trtx.runtime.predictor import Predictor
 
 Decoder: TypeAlias = Literal["auto", "cpu", "gpu"]
 DECODERS = get_args(Decoder)
 
-# 1080p H.264 frames a second, from one NVDEC engine of an H200 and from one core. Only their ratio matters.
-_ENGINE_RATE, _CORE_RATE = 680, 60
+# 1080p H.264 frames a second: from one NVDEC engine of an H200, from one core, and the most that a run
+# takes in, since Python handles each frame. Only their ratios matter.
+_ENGINE_RATE, _CORE_RATE, _RUN_RATE = 680, 60, 4000
 
 
 def cores() -> int:
@@ -29,10 +31,26 @@ def videos_on_gpu(videos: int, cores: int, engines: int) -> int:
     """
 
     def slowest(on_gpu: int) -> float:
-        rates = [_ENGINE_RATE * min(1, engines / on_gpu)] if on_gpu else []
-        return min(rates + ([_CORE_RATE * cores / (videos - on_gpu)] if on_gpu < videos else []))
+        rates = [_RUN_RATE / videos]
+        if on_gpu:
+            rates.append(_ENGINE_RATE * min(1, engines / on_gpu))
+        if on_gpu < videos:
+            rates.append(_CORE_RATE * cores / (videos - on_gpu))
+        return min(rates)
 
     return max(range(videos, -1, -1), key=slowest)
+
+
+@dataclass(eq=False)
+class Surface:
+    """Room for decoded pixels, which goes back to `free` when no frame refers to it any more."""
+
+    memory: Memory
+    pointer: int
+    free: deque[tuple[Memory, int]]
+
+    def __del__(self) -> None:
+        self.free.append((self.memory, self.pointer))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -18,6 +17,7 @@ import numpy as np
 from trtx.errors import TrtxError
 from trtx.nvidia.cuda import Driver, Memory, machine
 from trtx.serve import avcodec
+from trtx.serve.decoders import Surface
 from trtx.tasks.image.device import DeviceFrame
 from trtx.tasks.image.yuv import YuvFrame
 
@@ -129,18 +129,6 @@ def _stand_in() -> tuple[Any, ctypes.c_void_p]:
 
 
 sessions = _Sessions()
-
-
-@dataclass(eq=False)
-class _Surface:
-    """Room for one frame, which goes back to `free` when nothing refers to the frame any more."""
-
-    memory: Memory
-    pointer: int
-    free: deque[tuple[Memory, int]]
-
-    def __del__(self) -> None:
-        self.free.append((self.memory, self.pointer))
 
 
 class GpuDecoder:
@@ -283,7 +271,7 @@ class GpuDecoder:
         if not self._free:
             memory = self._driver.allocate(_SLAB * size)
             self._free.extend((memory, memory.pointer + index * size) for index in range(_SLAB))
-        surface = _Surface(*self._free.pop(), self._free)
+        surface = Surface(*self._free.pop(), self._free)
         self._driver.copy(start := surface.pointer, picture.GetPtrToPlane(0), size, self._stream)
         luma = DeviceFrame(start, self._size, (width, 1, 1), None, surface, 1)
         chroma = DeviceFrame(

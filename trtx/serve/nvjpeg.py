@@ -1,11 +1,10 @@
-"""Decodes many JPEG files on the GPU with nvImageCodec, which is the `decode` extra."""
+"""Decodes many JPEG files on the GPU with nvJPEG, which is in the `decode` extra."""
 
 from __future__ import annotations
 
-import importlib.util
+import itertools
 import logging
 import math
-import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,14 +12,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import simplejpeg
 
 from trtx.errors import TrtxError
-from trtx.nvidia.cuda import Driver, Stream
-from trtx.serve.decoders import Decoding, cores
+from trtx.nvidia.cuda import Driver, Memory, nvjpeg
+from trtx.serve.decoders import Decoding, Surface, cores
 from trtx.serve.jpeg_files import SLOT_BYTES, SLOTS, Header, Reader
 from trtx.serve.jpeg_scans import ScanChecker
 from trtx.tasks.image.device import DeviceFrame
@@ -34,6 +32,8 @@ _WORTH_STARTING = 500  # files; the CPU decodes fewer in the time that the GPU's
 _BATCH_PIXELS = 64_000_000
 _MIN_FILES, _MAX_FILES = 16, 64  # in a request to a reader
 _MAX_READERS = 16
+_CHECKERS = 3  # threads that copy what was read to pinned memory, and wait for the GPU to check it
+_ROW_ALIGNMENT = 16  # bytes
 _AHEAD = 4  # batches that are being decoded, or wait to be taken
 _WORTH_A_SECOND = 5000  # files, for a second decoder to start
 _INSTALL = "pip install 'trtx[decode]', or 'trtx[decode-cu12]' for a driver older than 580"
@@ -42,7 +42,7 @@ _early: dict[Decoding, Future[_Decoder | None]] = {}  # what `starting` made, un
 
 
 def is_installed() -> bool:
-    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvimgcodec"))
+    return nvjpeg.find() is not None
 
 
 def is_chosen(sources: Sequence[object], decoding: Decoding) -> bool:
@@ -67,22 +67,23 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
     on the host only with `decoding.keep_frames`.
     """
     with ExitStack() as stack:
-        threads = [
-            stack.enter_context(ThreadPoolExecutor(1, name)) for name in ("trtx-check", *["trtx-nvjpeg"] * 2)
-        ]
+        decoders, checkers = (
+            [stack.enter_context(ThreadPoolExecutor(1, name)) for _ in range(count)]
+            for name, count in (("trtx-nvjpeg", 2), ("trtx-check", _CHECKERS))
+        )
         count = min(_MAX_READERS, cores(), math.ceil(len(sources) / _MIN_FILES))
         readers = [stack.enter_context(closing(Reader())) for _ in range(count)]
-        for thread in threads:
+        for thread in decoders + checkers:
             stack.callback(thread.shutdown, cancel_futures=True)
         for reader in readers:
             stack.callback(reader.stop)
         paths = [_jpeg_path(source) for source in sources]
-        yield _batches(_Reading(paths, readers, threads[0], decoding), threads[1:], decoding)
+        yield _batches(_Reading(paths, readers, checkers, decoding), decoders, decoding)
 
 
 @contextmanager
 def starting(sources: Sequence[object], decoding: Decoding) -> Iterator[None]:
-    """Starts the decoder that these sources will need on a thread, since that takes over a second."""
+    """Starts the decoder that these sources will need on a thread, while the caller loads the engine."""
     with ThreadPoolExecutor(1, "trtx-nvjpeg") as thread:
         if is_installed() and is_chosen(sources[:_WORTH_A_SECOND], decoding):
             _early[decoding] = thread.submit(_open, decoding)
@@ -105,18 +106,20 @@ class _Part(NamedTuple):
 
 
 class _Reading:
-    """Deals the files to the readers in turn, and checks what they have read on a thread of its own."""
+    """Deals the files to the readers in turn, and checks what they have read on threads of its own."""
 
     def __init__(
         self,
         paths: Sequence[str | None],
         readers: Sequence[Reader],
-        thread: ThreadPoolExecutor,
+        threads: Sequence[ThreadPoolExecutor],
         decoding: Decoding,
     ) -> None:
-        self.paths, self._thread = paths, thread
+        self.paths = paths
         self._requests = _requests(paths, len(readers))
-        self._checker = thread.submit(_checker, decoding)
+        # A reader keeps to one thread, since its replies come in order.
+        checkers = [(thread, thread.submit(_checker, decoding)) for thread in threads[: len(readers)]]
+        self._checkers = dict(zip(readers, itertools.cycle(checkers)))
         self._dealt: deque[Future[list[_Part]]] = deque()
         self._parts: deque[_Part] = deque()
         for reader in [*readers] * SLOTS:
@@ -126,7 +129,7 @@ class _Reading:
         """Gives the reader another request, which overwrites its oldest."""
         if request := next(self._requests, None):
             reader.request(request)
-            self._dealt.append(self._thread.submit(self._check, reader))
+            self._dealt.append(self._checkers[reader][0].submit(self._check, reader))
 
     def take(self) -> _Part | None:
         """Waits for the next files, or returns None if all that were dealt have been taken."""
@@ -135,7 +138,7 @@ class _Reading:
         return self._parts.popleft() if self._parts else None
 
     def _check(self, reader: Reader) -> list[_Part]:
-        *parts, last = _split(self._checker.result().whole(reader.shared, reader.receive()))
+        *parts, last = _split(self._checkers[reader][1].result().whole(reader.shared, reader.receive()))
         return [*(_Part(reader, part, False) for part in parts), _Part(reader, last, True)]
 
 
@@ -199,7 +202,7 @@ def _open(decoding: Decoding) -> _Decoder | None:
     assert decoding.driver
     try:
         return _Decoder(decoding.driver, decoding.keep_frames)
-    except (ImportError, RuntimeError) as error:
+    except (OSError, TrtxError) as error:
         cause = f"the GPU's JPEG decoder cannot start: {error}"
         if decoding.decoder == "gpu":
             raise TrtxError(cause, _INSTALL, "or use the cpu decoder") from error
@@ -208,66 +211,55 @@ def _open(decoding: Decoding) -> _Decoder | None:
 
 
 class _Decoder:
-    """nvImageCodec, which uses the GPU's JPEG engines where it has them, and else CUDA."""
+    """Decodes a batch of files into one surface."""
 
-    def __init__(self, driver: Driver, to_host: bool, number: int = 0) -> None:
-        codec = library()
-        self._driver, self._stream, self._to_host = driver, _stream(driver, number), to_host
-        self._params = codec.DecodeParams(apply_exif_orientation=False)  # a view turns it for nothing
+    def __init__(self, driver: Driver, to_host: bool) -> None:
+        self._driver, self._to_host = driver, to_host
+        self._free: deque[tuple[Memory, int]] = deque()
         with driver.current():
-            self._decoder = codec.Decoder()
-            # The JPEG engines never take more files than the first batch had. The rest go at half the rate.
-            blank = simplejpeg.encode_jpeg(np.zeros((128, 128, 3), np.uint8))
-            self._decoder.decode([blank] * _MAX_FILES, params=self._params, cuda_stream=self._stream.handle)
+            self._decoder, self._stream = nvjpeg.BatchDecoder(_library(driver), _MAX_FILES), driver.stream()
 
     def twin(self) -> _Decoder:
         """Returns another decoder, on another stream."""
-        return _Decoder(self._driver, self._to_host, 1)
+        return _Decoder(self._driver, self._to_host)
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
-        files = [shared[header.start : header.end] for header in headers if header]
-        if not files:
-            return [None] * len(headers)
+        base, takes = shared.ctypes.data, self._decoder.takes
+        frames: Batch = [None] * len(headers)
         with self._driver.current():
-            images = iter(self._decoder.decode(files, params=self._params, cuda_stream=self._stream.handle))
-            frames = [_frame(next(images), header.orientation) if header else None for header in headers]
+            taken = {n: h for n, h in enumerate(headers) if h and takes(base + h.start, h.end - h.start)}
+            if not taken:
+                return frames
+            surface = self._surface(sum(header.height * _pitch(header) for header in taken.values()))
+            pointer, pictures = surface.pointer, []
+            for index, header in taken.items():
+                pitch = _pitch(header)
+                pictures.append((base + header.start, header.end - header.start, pointer, pitch))
+                frame = DeviceFrame(pointer, (header.height, header.width), (pitch, 3, 1), None, surface)
+                frames[index] = frame if header.orientation == 1 else frame.upright(header.orientation)
+                pointer += header.height * pitch
+            try:
+                self._decoder.decode(pictures, self._stream)
+            except TrtxError as error:
+                log.warning("the CPU decodes %d files, since %s", len(taken), error.cause)
+                frames = [None] * len(headers)
             self._driver.synchronize(self._stream)
-        if self._to_host:
-            return [frame.download(self._driver, self._stream) if frame else None for frame in frames]
-        return [*frames]
+        if not self._to_host:
+            return frames
+        return [x.download(self._driver, self._stream) if isinstance(x, DeviceFrame) else x for x in frames]
+
+    def _surface(self, size: int) -> Surface:
+        """Takes a free one that is large enough, and lets go of those that are not."""
+        while self._free:
+            memory, pointer = self._free.pop()
+            if memory.size >= size:
+                return Surface(memory, pointer, self._free)
+        memory = self._driver.allocate(1 << (size - 1).bit_length())
+        return Surface(memory, memory.pointer, self._free)
 
 
-def _frame(image: Any, orientation: int) -> DeviceFrame | None:
-    """Describes nvImageCodec's RGB image as upright BGR, with no stream to wait for."""
-    if image is None:
-        return None
-    interface = image.__cuda_array_interface__
-    height, width, _ = interface["shape"]
-    pitch = interface["strides"][0] if interface["strides"] else 3 * width
-    frame = DeviceFrame(interface["data"][0] + 2, (height, width), (pitch, 3, -1), None, image)
-    return frame if orientation == 1 else frame.upright(orientation)
+def _pitch(header: Header) -> int:
+    return -(-3 * header.width // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
 
 
-@cache
-def _stream(driver: Driver, number: int) -> Stream:
-    """Returns a stream that lasts as long as the program, since an image is freed on its decoder's stream."""
-    with driver.current():
-        return driver.stream()
-
-
-@cache
-def library() -> Any:
-    """Imports nvImageCodec, without its advice to install decoders for TIFF and JPEG 2000."""
-    with _silenced():
-        return importlib.import_module("nvidia.nvimgcodec")
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """Discards what native code writes to standard error."""
-    with os.fdopen(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(kept.fileno(), 2)
+_library = cache(nvjpeg.Library)  # it is slow to start and to stop, so a program keeps it

@@ -71,7 +71,7 @@ class Driver(ABC):
             self._kernels[source, name] = self.load(cubin, name)
         return self._kernels[source, name]
 
-    def _released_with(self, owner: Owner, release: Callable[[Any], object], handle: object) -> Owner:
+    def released_with(self, owner: Owner, release: Callable[[Any], object], handle: object) -> Owner:
         """`release(handle)` is called when the owner is collected, in whichever thread that is."""
 
         def finalise() -> None:

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,15 @@ def _elapsed(start: Any, end: Any) -> float:
     events = (ctypes.c_void_p(int(event)) for event in (start, end))
     _check((cu.CUresult(library.cuEventElapsedTime(ctypes.byref(milliseconds), *events)),))
     return milliseconds.value
+
+
+@cache
+def _copy_call() -> Callable[[int, int, int, int], int]:
+    """Returns cuMemcpyDtoDAsync as a call that keeps the GIL, which would take longer to get back."""
+    library = machine.libcuda()
+    assert library is not None
+    types = (ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_size_t, ctypes.c_void_p)
+    return ctypes.PYFUNCTYPE(*types)(("cuMemcpyDtoDAsync_v2", library))
 
 
 def dependent_launch(grid: tuple[int, int], block: int, shared: int, stream: Stream) -> Any:
@@ -115,7 +125,7 @@ class BindingsDriver(Driver):
     def load(self, cubin: bytes, name: str) -> Kernel:
         module = _check(cu.cuModuleLoadData(cubin))
         kernel = Kernel(_check(cu.cuModuleGetFunction(module, name.encode())), module)
-        return self._released_with(kernel, cu.cuModuleUnload, module)
+        return self.released_with(kernel, cu.cuModuleUnload, module)
 
     def launch(
         self,
@@ -140,7 +150,7 @@ class BindingsDriver(Driver):
 
     def allocate(self, size: int) -> Memory:
         pointer = _check(cu.cuMemAlloc(max(size, 1)))
-        memory = self._released_with(Memory(int(pointer), size), cu.cuMemFree, pointer)
+        memory = self.released_with(Memory(int(pointer), size), cu.cuMemFree, pointer)
         stream = cu.CUstream(cu.CU_STREAM_PER_THREAD)
         _check(cu.cuMemsetD8Async(pointer, 0, size, stream))
         _check(cu.cuStreamSynchronize(stream))
@@ -148,7 +158,7 @@ class BindingsDriver(Driver):
 
     def pin(self, size: int) -> Pinned:
         address = _check(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP))
-        buffer = self._released_with((ctypes.c_uint8 * size).from_address(address), cu.cuMemFreeHost, address)
+        buffer = self.released_with((ctypes.c_uint8 * size).from_address(address), cu.cuMemFreeHost, address)
         return Pinned(
             np.frombuffer(memoryview(buffer), np.uint8), int(_check(cu.cuMemHostGetDevicePointer(address, 0)))
         )
@@ -158,7 +168,7 @@ class BindingsDriver(Driver):
 
     def stream(self) -> Stream:
         native = _check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
-        return self._released_with(Stream(int(native), native), cu.cuStreamDestroy, native)
+        return self.released_with(Stream(int(native), native), cu.cuStreamDestroy, native)
 
     def upload(self, target: int, source: np.ndarray, stream: Stream) -> None:
         _check(cu.cuMemcpyHtoDAsync(target, source.ctypes.data, source.nbytes, stream.native))
@@ -167,7 +177,8 @@ class BindingsDriver(Driver):
         _check(cu.cuMemcpyDtoHAsync(target.ctypes.data, source, target.nbytes, stream.native))
 
     def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
-        _check(cu.cuMemcpyDtoDAsync(target, source, size, stream.native))
+        if status := _copy_call()(target, source, size, stream.handle):
+            _check((cu.CUresult(status),))
 
     def synchronize(self, stream: Stream) -> None:
         _check(cu.cuStreamSynchronize(stream.native))
@@ -203,4 +214,4 @@ class BindingsDriver(Driver):
         def replay(stream: Stream) -> None:
             _check(cu.cuGraphLaunch(executable, stream.native))
 
-        return self._released_with(replay, cu.cuGraphExecDestroy, executable)
+        return self.released_with(replay, cu.cuGraphExecDestroy, executable)

@@ -77,13 +77,13 @@ class PycudaDriver(Driver):
         stream = cu.Stream(_NON_BLOCKING)
         cu.memset_d8_async(allocation, 0, size, stream)
         stream.synchronize()
-        return self._released_with(Memory(int(allocation), size), cu.DeviceAllocation.free, allocation)
+        return self.released_with(Memory(int(allocation), size), cu.DeviceAllocation.free, allocation)
 
     def pin(self, size: int) -> Pinned:
         flags = cu.host_alloc_flags.PORTABLE | cu.host_alloc_flags.DEVICEMAP
         array = cu.pagelocked_empty(size, np.uint8, mem_flags=flags)
         buffer = (ctypes.c_uint8 * size).from_address(array.ctypes.data)
-        self._released_with(buffer, lambda allocation: allocation.free(), array.base)
+        self.released_with(buffer, lambda allocation: allocation.free(), array.base)
         return Pinned(np.frombuffer(memoryview(buffer), np.uint8), int(array.base.get_device_pointer()))
 
     def free_memory(self) -> int:
