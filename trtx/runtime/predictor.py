@@ -186,11 +186,13 @@ class Predictor:
         """A queue for throughput. It runs `streams` batches at once, and holds at most `buffers` in all."""
         return self._queue(streams, buffers)
 
-    def _queue(self, streams: int = 2, buffers: int = 4, *, prepared: bool = True) -> Queue:
+    def _queue(
+        self, streams: int = 2, buffers: int = 4, *, prepared: bool = True, switch_quickly: bool = True
+    ) -> Queue:
         """One that is not `prepared` opens sooner, and makes each batch size's buffers on first use."""
         choose = partial(settings_for, self.manifest)
         with self._lock:
-            queue = Queue(self._backend, choose, streams, buffers, self._channels, prepared)
+            queue = Queue(self._backend, choose, streams, buffers, self._channels, prepared, switch_quickly)
             self._queues.add(queue)
         return queue
 

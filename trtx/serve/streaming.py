@@ -62,7 +62,9 @@ def predict_in_chunks(
     groups = list(_groups(found))
     with ExitStack() as stack:
         if queue is None and any(map(_needs_queue, groups)):
-            queue = stack.enter_context(predictor._queue(prepared=False))
+            # A video gives up the GIL for each frame. Files give it up once a batch, and lose by switching.
+            has_video = any(sources.is_video(group[0]) for group in groups)
+            queue = stack.enter_context(predictor._queue(prepared=False, switch_quickly=has_video))
         feeds = stack.enter_context(closing(Multiplexer()))
         feeder = Feeder(predictor, decoding, queue, tiling or Tiling.by_default(predictor.manifest), options)
         schedule = _Schedule(feeder, feeds, groups, budget, together)
