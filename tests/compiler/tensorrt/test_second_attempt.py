@@ -3,6 +3,7 @@
 import pytest
 
 from tests.compiler.passes.test_fp32_rules import CAUSES, network
+from tests.primitives import written
 from trtx import TrtxError
 from trtx.compiler import passes
 from trtx.compiler.tensorrt import lower, plan
@@ -39,6 +40,19 @@ def test_a_refused_graph_is_built_again_with_only_its_arithmetic_pinned(attempts
     assert first - second == COPIES
     assert second >= {"elementwise", "grid_sample", "matrix_multiply", "softmax"}
     assert "building again" in caplog.text
+
+
+def test_tokens_have_no_fp16_pins_in_a_network_that_samples():
+    """With them, TensorRT 8.6 refuses the decoders of RT-DETR and D-FINE."""
+
+    def pinned(*more):
+        lines = ("map: relu(x)", "tokens: reshape(map, to=[32, 32])", "gate: sigmoid(tokens)", *more)
+        graph = written([1, 32, 32], *lines, outputs="gate, sampled" if more else "gate").graph
+        recipe = lower(passes.to_half(graph), Version(False, "8.6.0"), pin_half=True)
+        return {step.name for step in recipe.steps if step.pinned == "float16"}
+
+    assert pinned() == {"map", "gate"}
+    assert pinned("sampled: grid_sample(x, constant([[[[0.5, 0.5]]]]))") == {"map"}
 
 
 @pytest.mark.parametrize(

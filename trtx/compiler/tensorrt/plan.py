@@ -36,7 +36,7 @@ class Settings:
 def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None = None) -> bytes:
     """Builds the recipe, and again with fewer pins if TensorRT's graph compiler refuses them all.
 
-    TensorRT 8.6 does that to RT-DETR's decoder. Smaller graphs build with every pin, and need them.
+    TensorRT 8.6 can do that to a large transformer. Smaller graphs build with every pin, and need them.
     """
     try:
         return _build_recipe(recipe, settings, builder)

@@ -96,14 +96,16 @@ class Recipe:
         self.pin_half = pin_half
         self.half = any(node.float_type == "float16" for node in graph.nodes)
         self.int8 = any(node.dtype == "int8" for node in graph.nodes)
-        self._unpinned: set[str] = set()  # from INT8 up to the next FP16 convolution
+        # TensorRT 8.6 mistypes the tokens of a DETR's sampling decoder if FP16 pins lie among its FP32 ones.
+        samples = any(isinstance(node.op, ops.GridSample) for node in graph.nodes)
+        self._unpinned: set[str] = set()  # from INT8, or from such tokens, up to the next FP16 convolution
         for node in graph.nodes:
             if isinstance(node.op, ops.Conv):
                 # TensorRT 8.6 finds no kernel for a pinned stem that reads an unfolded image and feeds a Q.
                 fused = self.int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
             else:
                 fused = not self._unpinned.isdisjoint(node.inputs)
-            if fused or node.dtype == "int8":
+            if fused or node.dtype == "int8" or (samples and len(node.shape) != 4):
                 self._unpinned.add(node.name)
         choices = (node for node in graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
         self._compared = {name for node in choices for name in node.inputs}
