@@ -1,4 +1,4 @@
-"""`layout: end2end` where there are no plugins: its layers on the CPU, and TensorRT-RTX's build of them."""
+"""`layout: end2end` where there are no plugins: its layers' results, and TensorRT-RTX's build of them."""
 
 import numpy as np
 import pytest
@@ -20,12 +20,17 @@ def bound(folder, task, **options):
     return model.bound(config.load(write(folder, task), OPTIONS | {"batch": "1:2:2"} | options))
 
 
+@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def backend(request):
+    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
+
+
 @pytest.mark.parametrize("task", ["detect", "pose", "obb", "classify"])
-def test_native_layers_give_the_plugins_results(task, tmp_path, monkeypatch):
-    network = bound(tmp_path, task)
+def test_native_layers_give_the_plugins_results(task, backend, tmp_path, monkeypatch):
+    network = bound(tmp_path, task, precision="fp32", opt_level=0)
     expected = trtx.load(build_model(network, Backend()))
     monkeypatch.setattr("trtx.compiler.building.Interface", lambda model, _: Interface(model, "This"))
-    native = trtx.load(build_model(network, Backend()))
+    native = trtx.load(build_model(network, backend))
     assert not {"LetterboxCall", "NmsCall"} & {layer.kind for layer in native.manifest.layers}
     frames = [models.frame(*SIZE, seed) // 4 * 4 for seed in range(2)]
     choices = [{"classes": [0, 2]}, {"conf": 1}] * (task != "classify")
