@@ -67,6 +67,11 @@ def test_a_tensorrt_engine_is_compared_with_its_checkpoint(upstream, tmp_path):
     assert any(note.startswith("decoded boxes are within") for note in report["notes"])
 
 
+def test_a_module_that_takes_other_inputs_is_named_with_its_error(twin):
+    with pytest.raises(trtx.TrtxError, match=r"(?s)your Bilinear fails on .*TypeError.*wrap one"):
+        trtx.compare(twin.config(), "noise", torch.nn.Bilinear(2, 2, 2), backend="cpu")
+
+
 class Decoding(torch.nn.Module):
     """Returns hot_cell's candidates as YOLOv5 does: centre, size, objectness and each class's score."""
 

@@ -68,6 +68,18 @@ def collect(against: Any, baseline: Baseline) -> Upstream:
     )
 
 
+def _called(module: torch.nn.Module, tensors: list[torch.Tensor]) -> object:
+    try:
+        return module(*tensors)
+    except (MemoryError, TrtxError):
+        raise
+    except Exception as error:
+        raise TrtxError(
+            f"your {type(module).__name__} fails on the network's inputs: {type(error).__name__}: {error}",
+            "its `forward` must take just those, in order; wrap one that takes more, as CLIP's does",
+        ) from error
+
+
 def _run_module(module: torch.nn.Module, baseline: Baseline) -> Upstream:
     """Runs it in evaluation mode, and leaves it as it was."""
     graph, inputs = baseline.graph, baseline.inputs
@@ -89,7 +101,7 @@ def _run_module(module: torch.nn.Module, baseline: Baseline) -> Upstream:
             ranking_as(baseline),
             candidates.returning_all(module.eval(), graph) as one_to_one,
         ):
-            whole = module(*(torch.tensor(x).to(like) for x in inputs.values()))
+            whole = _called(module, [torch.tensor(x).to(like) for x in inputs.values()])
     finally:
         for hook in hooks:
             hook.remove()
