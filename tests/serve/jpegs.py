@@ -35,14 +35,18 @@ def sound():
         "422": encoded(subsampling=1),
         "420": encoded(subsampling=2),
         "grey": encoded("L"),
-        "progressive": encoded(progressive=True),
         "trailer": encoded() + b"a phone's video follows the picture",
         **{f"orientation{number}": encoded(orientation=number) for number in range(1, 9)},
     }
 
 
 def for_the_cpu():
-    return {"cmyk": encoded("CMYK"), "png": encoded(kind="PNG"), "orientation0": encoded(orientation=0)}
+    return {
+        "progressive": encoded(progressive=True),
+        "cmyk": encoded("CMYK"),
+        "png": encoded(kind="PNG"),
+        "orientation0": encoded(orientation=0),
+    }
 
 
 def broken():

@@ -38,7 +38,7 @@ def test_what_the_cpu_names_as_broken_is_passed_over_or_left_for_the_gpu_to_chec
 
 def test_other_kinds_and_pipes_are_left_to_the_cpu(reader, tmp_path):
     os.mkfifo(tmp_path / "pipe.jpg")
-    assert headers(reader, [*jpegs.write(tmp_path, jpegs.for_the_cpu()), tmp_path / "pipe.jpg"]) == [None] * 4
+    assert headers(reader, [*jpegs.write(tmp_path, jpegs.for_the_cpu()), tmp_path / "pipe.jpg"]) == [None] * 5
 
 
 def test_a_file_that_does_not_fit_is_left_to_the_cpu(tmp_path):

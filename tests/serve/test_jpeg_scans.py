@@ -36,7 +36,6 @@ def check_sound_files(driver, folder):
         },
     }
     others = {
-        "progressive": plain.pop("progressive"),
         "restarts": cv2.imencode(".jpg", noise, [cv2.IMWRITE_JPEG_RST_INTERVAL, 4])[1].tobytes(),
     }
     assert passed(driver, folder, plain | others) == ({*plain, *others}, {*plain})

@@ -51,9 +51,7 @@ def assert_close(pixels, path):
 @pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("keep_frames", [False, True])
 def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
-    files = jpegs.sound()
-    del files["progressive"]
-    paths = jpegs.write(tmp_path, files) * 30
+    paths = jpegs.write(tmp_path, jpegs.sound()) * 30
     with driver.current():
         stream = driver.stream()
     for path, frame in zip(paths, decode(paths, Decoding("gpu", driver, keep_frames)), strict=True):
@@ -93,7 +91,7 @@ def test_two_decoders_keep_the_order(driver, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.usefixtures("backend")
 def test_the_gpu_leaves_other_kinds_and_broken_files_to_the_cpu(driver, tmp_path):
-    others = jpegs.for_the_cpu() | jpegs.broken() | {"progressive": jpegs.encoded(progressive=True)}
+    others = jpegs.for_the_cpu() | jpegs.broken()
     paths = jpegs.write(tmp_path, {"first": jpegs.encoded(), **others, "last": jpegs.encoded(size=(97, 64))})
     first, *middle, last = decode(paths, Decoding("gpu", driver, keep_frames=True))
     assert middle == [None] * len(others)
