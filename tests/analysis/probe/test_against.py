@@ -72,6 +72,15 @@ def test_a_module_that_takes_other_inputs_is_named_with_its_error(twin):
         trtx.compare(twin.config(), "noise", torch.nn.Bilinear(2, 2, 2), backend="cpu")
 
 
+def test_a_module_that_runs_out_of_memory_is_not_blamed_for_its_inputs(twin):
+    class Greedy(torch.nn.Module):
+        def forward(self, images):
+            return torch.empty(1 << 60, dtype=torch.uint8)
+
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        trtx.compare(twin.config(), "noise", Greedy(), backend="cpu")
+
+
 class Decoding(torch.nn.Module):
     """Returns hot_cell's candidates as YOLOv5 does: centre, size, objectness and each class's score."""
 

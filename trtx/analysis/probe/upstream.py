@@ -19,7 +19,7 @@ from trtx.analysis.probe.measures import TOLERANCES
 from trtx.analysis.probe.report import Comparison
 from trtx.analysis.probe.sources import as_array
 from trtx.analysis.probe.ties import ranking_as
-from trtx.errors import TrtxError, suggest
+from trtx.errors import TrtxError, lack_of_memory, suggest
 from trtx.formats import files
 from trtx.graph import Graph, Node, dims
 from trtx.graph.yolo import YoloDecode
@@ -71,9 +71,9 @@ def collect(against: Any, baseline: Baseline) -> Upstream:
 def _called(module: torch.nn.Module, tensors: list[torch.Tensor]) -> object:
     try:
         return module(*tensors)
-    except (MemoryError, TrtxError):
-        raise
     except Exception as error:
+        if isinstance(error, TrtxError) or lack_of_memory(error):
+            raise
         raise TrtxError(
             f"your {type(module).__name__} fails on the network's inputs: {type(error).__name__}: {error}",
             "its `forward` must take just those, in order; wrap one that takes more, as CLIP's does",
