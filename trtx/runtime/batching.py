@@ -24,7 +24,7 @@ import numpy as np
 
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Postprocess
-from trtx.runtime import switching
+from trtx.runtime import gil
 from trtx.runtime.backend import Backend, Lane, Vacancies, copy_rows
 from trtx.runtime.futures import Future, Group, Outcome, Worker, settle_all, start_all
 from trtx.runtime.usage import Usage
@@ -82,7 +82,7 @@ class Queue:
         buffers: int,
         channels: int = 3,
         prepared: bool = True,
-        switch_quickly: bool = True,
+        short_switch_interval: bool = True,
     ) -> None:
         if not 1 <= streams <= buffers <= 64:
             raise TrtxError(
@@ -90,7 +90,7 @@ class Queue:
             )
         self._choose, self._settings, self._channels = choose, choose(), channels
         self._driver = backend.driver
-        self._switch_quickly = switch_quickly and backend.driver is not None
+        self._short_switch_interval = short_switch_interval and backend.driver is not None
         self._free = [backend.lane() for _ in range(buffers)]
         for lane in self._free if prepared else ():
             lane.prepare()
@@ -303,8 +303,8 @@ class Queue:
         worker = cast(Worker, threading.current_thread())
         try:
             with ExitStack() as stack:
-                if self._switch_quickly:
-                    stack.enter_context(switching.quickly())
+                if self._short_switch_interval:
+                    stack.enter_context(gil.short_switch_interval())
                 with suppress(TrtxError):  # each batch then meets the error, and reports it
                     if self._driver:
                         stack.enter_context(self._driver.dedicated())

@@ -187,12 +187,14 @@ class Predictor:
         return self._queue(streams, buffers)
 
     def _queue(
-        self, streams: int = 2, buffers: int = 4, *, prepared: bool = True, switch_quickly: bool = True
+        self, streams: int = 2, buffers: int = 4, *, prepared: bool = True, short_switch_interval: bool = True
     ) -> Queue:
         """One that is not `prepared` opens sooner, and makes each batch size's buffers on first use."""
         choose = partial(settings_for, self.manifest)
         with self._lock:
-            queue = Queue(self._backend, choose, streams, buffers, self._channels, prepared, switch_quickly)
+            queue = Queue(
+                self._backend, choose, streams, buffers, self._channels, prepared, short_switch_interval
+            )
             self._queues.add(queue)
         return queue
 

@@ -64,7 +64,7 @@ def predict_in_chunks(
         if queue is None and any(map(_needs_queue, groups)):
             # A video gives up the GIL for each frame. Files give it up once a batch, and lose by switching.
             has_video = any(sources.is_video(group[0]) for group in groups)
-            queue = stack.enter_context(predictor._queue(prepared=False, switch_quickly=has_video))
+            queue = stack.enter_context(predictor._queue(prepared=False, short_switch_interval=has_video))
         feeds = stack.enter_context(closing(Multiplexer()))
         feeder = Feeder(predictor, decoding, queue, tiling or Tiling.by_default(predictor.manifest), options)
         schedule = _Schedule(feeder, feeds, groups, budget, together)

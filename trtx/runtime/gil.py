@@ -15,7 +15,7 @@ _saved: list[float] = []  # the program's own interval, once for each caller tha
 
 
 @contextmanager
-def quickly() -> Iterator[None]:
+def short_switch_interval() -> Iterator[None]:
     """The last caller to leave restores the program's interval, unless the program has set another."""
     with _lock:
         _saved.append(_saved[0] if _saved else sys.getswitchinterval())
