@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from trtx.nvidia.cuda import Driver, Stream
 
 _BEST_RANKED = 10  # of ranked candidates, those that rounding cannot swap for others
-_FAINT = 1e-5  # scores far below this count as equal, since TensorRT's sigmoid is not exact near 0
+_FAINT = 1e-5  # scores far below this count as equal, since an FP16 engine's own layers round them
 _COMPARED = 300  # objects, in a check against the reference
 
 

@@ -91,8 +91,8 @@ def test_a_wrong_decoder_is_caught_where_nothing_is_found(tmp_path):
 
 
 @pytest.mark.parametrize(("factor", "passes"), [(1, True), (2, False)])
-def test_scores_near_zero_may_be_as_coarse_as_tensorrts_sigmoid(factor, passes):
-    """TensorRT's sigmoid gives 0 for much of a real model's background, whose scores go down to 1e-9."""
+def test_scores_near_zero_may_be_rounded(factor, passes):
+    """A real model's background scores go down to 1e-9, which `--decode layers` does not keep in FP16."""
     right = np.zeros((1000, 6), np.float32)
     right[:, 4] = np.random.default_rng(0).permutation(np.logspace(-9, -2, 1000))
     rows = right.copy()

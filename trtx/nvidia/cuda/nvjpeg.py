@@ -1,6 +1,6 @@
 """nvJPEG's batched decoder, through ctypes.
 
-nvImageCodec wraps the same calls for Python, but holds the GIL for each picture, which halves a run's rate.
+nvImageCodec wraps the same calls for Python, but holds the GIL for each picture, which slows a run.
 """
 
 import ctypes
@@ -84,7 +84,7 @@ class BatchDecoder:
         return not (failed or refused.value) and encoding.value in _SEQUENTIAL
 
     def decode(self, pictures: Sequence[tuple[int, int, int, int]], stream: Stream) -> None:
-        """Starts decoding to BGR. Each picture is a file's address and size, and its pixels' and pitch."""
+        """Starts decoding to BGR. A picture is: host address, file size, device address, row pitch."""
         addresses, sizes, targets, pitches = np.array(pictures, np.uint64).T.copy()
         images = np.zeros((len(pictures), 2, 4), np.uint64)  # nvjpegImage_t: four pointers and four pitches
         images[:, 0, 0], images[:, 1, 0] = targets, pitches
