@@ -60,6 +60,14 @@ def tensorrt():
     del builder
 
 
+@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def backend(request):
+    """The CPU's backend, and then the GPU's."""
+    from trtx.compiler.backend import Backend
+
+    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
+
+
 @pytest.fixture(scope="session")
 def rtx():
     """The real TensorRT-RTX builder, which needs no GPU."""

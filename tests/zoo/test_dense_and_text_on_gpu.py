@@ -9,7 +9,6 @@ import pytest
 import trtx
 from tests.primitives import assert_close
 from tests.tasks import tiny
-from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
 
@@ -35,11 +34,6 @@ CRNN = (
     "rnn: LSTM(permute(squeeze(axis=2), to=[0, 2, 1]), c=8, bidirectional=true)",
     "y: Linear(rnn * 10, c=4, bias=false)",
 )
-
-
-@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
-def backend(request):
-    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
 
 
 def pairs(task, lines, backend, size):

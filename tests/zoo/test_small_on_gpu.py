@@ -7,7 +7,6 @@ import trtx
 from tests.primitives import assert_close
 from trtx import reference, weights
 from trtx.compiler import config, model
-from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
 
@@ -16,11 +15,6 @@ SMALL = {
     "vit_tiny_patch16_224": {"size": 32, "patch": 8, "width": 48, "depth": 1, "classes": 10},
     "unet": {"size": "32x48", "width": 4, "classes": 3},
 }
-
-
-@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
-def backend(request):
-    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
 
 
 def small(name, folder):

@@ -31,11 +31,6 @@ def fed(precision):
     return Feed(built, {"x": rows})
 
 
-@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
-def backend(request):
-    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
-
-
 def test_another_order_is_no_divergence(backend):
     feed = fed("fp16")
     half, full = (reference.run(x, feed.inputs)["y"] for x in (to_half(feed.model.graph), feed.model.graph))

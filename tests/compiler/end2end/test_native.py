@@ -20,11 +20,6 @@ def bound(folder, task, **options):
     return model.bound(config.load(write(folder, task), OPTIONS | {"batch": "1:2:2"} | options))
 
 
-@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
-def backend(request):
-    return Backend() if request.param == "cpu" else request.getfixturevalue("tensorrt")
-
-
 @pytest.mark.parametrize("task", ["detect", "pose", "obb", "classify"])
 def test_native_layers_give_the_plugins_results(task, backend, tmp_path, monkeypatch):
     network = bound(tmp_path, task, precision="fp32", opt_level=0)
