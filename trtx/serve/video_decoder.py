@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from itertools import chain, dropwhile, islice
+from pathlib import Path
 from typing import Any
 
 from trtx.errors import TrtxError
@@ -36,11 +38,14 @@ class VideoDecoder:
         places = self._places_on_gpu()
         share = cores() / max(1, self._decoding.at_once - (places or 0))
         cpu = avcodec.CpuDecoder(self._stream, share, self._live, self._max_pixels)
-        if places != 0:
-            packets = yield from self._on_gpu(packets, cpu, places)
-        for frame in cpu.decode(packets):
-            self.orientation = self.orientation or avcodec.read_orientation(frame)
-            yield frame.dts if self._is_avi else frame.pts, avcodec.as_frame(frame, self.orientation)
+        with ExitStack() as stack:
+            if places != 0:
+                if isinstance(self._source, Path) and not self._live:  # any other read may hang
+                    packets = stack.enter_context(closing(_read_ahead(packets)))
+                packets = yield from self._on_gpu(packets, cpu, places)
+            for frame in cpu.decode(packets):
+                self.orientation = self.orientation or avcodec.read_orientation(frame)
+                yield frame.dts if self._is_avi else frame.pts, avcodec.as_frame(frame, self.orientation)
         self.damaged = cpu.damaged
 
     def _places_on_gpu(self) -> int | None:
@@ -135,3 +140,16 @@ class VideoDecoder:
     def _left_to_cpu(self, reason: object) -> None:
         level = logging.WARNING if self._decoding.decoder == "gpu" else logging.DEBUG
         log.log(level, "%s is decoded on the CPU: %s", self._source, reason)
+
+
+def _read_ahead(packets: Iterator[Any]) -> Generator[Any, None, None]:
+    """Reads a burst ahead on a thread. Reading a packet gives up the GIL, and NVDEC would idle meanwhile."""
+
+    def read() -> list[Any]:
+        return list(islice(packets, _BURST))
+
+    with ThreadPoolExecutor(1, "trtx-demux") as thread:
+        coming = thread.submit(read)
+        while burst := coming.result():
+            coming = thread.submit(read)
+            yield from burst
