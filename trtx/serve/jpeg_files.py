@@ -151,7 +151,7 @@ def _check(data: memoryview) -> tuple[int, int, int, bytes] | None:
             return None
         if not (scan := _plain_scan(data)):
             if JpegImageFile(io.BytesIO(data)).info.get("progressive"):
-                return None  # the CPU decodes it, and would only repeat this check
+                return None  # nvJPEG would decode it on one CPU thread
             # Grey, at an eighth of the size, leaves little to do but the Huffman codes.
             simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
         has_exif = _EXIF.search(data, 0, SCAN.unpack(scan)[0] if scan else len(data))

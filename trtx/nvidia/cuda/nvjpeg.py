@@ -19,7 +19,7 @@ from trtx.nvidia.cuda.interface import Driver, Stream
 HARDWARE, GPU_HYBRID = 3, 2  # nvjpegBackend_t: the JPEG engines, and CUDA kernels
 _WHEEL_FOLDERS = {13: "nvidia/cu13", 12: "nvidia/nvjpeg"}
 _BGR, _CHROMA_444, _INTERPOLATE_CHROMA = 6, 0, 1 << 5
-_SEQUENTIAL = (0xC0, 0xC1)  # nvjpegJpegEncoding_t. The library decodes a progressive file on one CPU thread
+_SEQUENTIAL = (0xC0, 0xC1)  # nvjpegJpegEncoding_t. The readers also let arithmetic and lossless files by
 
 
 @cache
