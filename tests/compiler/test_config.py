@@ -4,8 +4,11 @@ import pytest
 
 from trtx import TrtxError
 from trtx.compiler import config
+from trtx.compiler.backend import Backend
+from trtx.compiler.building import builder_options
 from trtx.formats import catalog
 from trtx.formats.manifest import Postprocess, Preprocess
+from trtx.nvidia.nvinfer import Version
 
 HEAD = "config: 1\nnetdef: yolov5\n"
 
@@ -260,3 +263,12 @@ def test_a_data_sets_faulty_names_are_shown_in_its_own_file(load, tmp_path, name
 def test_an_object_that_names_no_model_points_to_from_module(given):
     with pytest.raises(TrtxError, match=rf"(?s)of type {type(given).__name__}.*from_module"):
         config.load(given)
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "given", "level"),
+    [("8.6.0", None, 1), ("8.6.0", 0, 0), ("10.3.0", None, 3)],
+)
+def test_the_default_level_depends_on_tensorrt(tensorrt, given, level):
+    loaded = config.load("lenet", {"opt_level": given})
+    assert builder_options(loaded, Backend(Version(False, tensorrt))).opt_level == level

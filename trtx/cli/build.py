@@ -69,7 +69,9 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="a netdef param or a config key")
     add(
-        "--opt-level", metavar="N", help="0 builds soonest, 5 tries the most kernels; TensorRT's default is 3"
+        "--opt-level",
+        metavar="N",
+        help="0 builds soonest, 5 tries the most kernels; the default is 3, or 1 on TensorRT 8.6",
     )
     add("--workspace", metavar="SIZE", help="the most that a layer may use, in MiB or with a unit")
     add("--timing-cache", metavar="FILE", help="default: one in the user's cache folder")

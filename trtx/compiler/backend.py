@@ -6,6 +6,7 @@ import logging
 import re
 from dataclasses import dataclass
 
+from trtx.compiler.config import Settings
 from trtx.compiler.model import Model
 from trtx.errors import TrtxError
 from trtx.formats import manifest
@@ -58,6 +59,11 @@ class Backend:
 
     def precision(self, bound: Model) -> Precision:
         return bound.config.settings.precision or ("fp16" if self.version else "fp32")
+
+    def opt_level(self, settings: Settings) -> int | None:
+        if settings.opt_level is None and self.version is not None:
+            return self.version.default_opt_level
+        return settings.opt_level
 
     @property
     def architectures(self) -> tuple[str, ...]:

@@ -163,7 +163,7 @@ def builder_options(loaded: config.Config, backend: Backend) -> builder.Settings
     elif backend.driver is not None and backend.version is not None and backend.version.times_kernels:
         cache = timing_cache.default_path(backend.driver.gpu)
     return builder.Settings(
-        opt_level=settings.opt_level,
+        opt_level=backend.opt_level(settings),
         workspace=settings.workspace,
         aux_streams=settings.tuning.aux_streams,
         targets=backend.targets,

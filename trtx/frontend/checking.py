@@ -21,7 +21,6 @@ from trtx.nvidia.plugins import PluginCall, built_in
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_OPT_LEVEL = 3  # TensorRT's; the probe's is 0
 _UNSAVED = "no engine was saved; --no-check (in Python, check=False) skips the check"
 
 
@@ -119,7 +118,7 @@ def _probe_command(resolved: Resolved, bound: Model, backend: Backend, verdict: 
     """Returns what probes the same engine on the same input."""
     given = {key: value for key, value in resolved.overrides.items() if value is not None}
     if backend.version is not None and bound.config.settings.opt_level is None:
-        given["opt_level"] = _DEFAULT_OPT_LEVEL
+        given["opt_level"] = backend.version.default_opt_level  # the probe's own default is 0
     if not isinstance(resolved.source, str | Path):
         keywords = given | ({"device": backend.device} if backend.device else {})
         return f"print(trtx.compare(network, {verdict.source!r}, **{json.loads(_json(keywords))}))"

@@ -38,7 +38,7 @@ class Chooser:
         self._graphs: dict[tuple[str, ...], tuple[Graph, Candidates]] = {(): (graph, candidates)}
         self._gpu = timing.describe_gpu(backend.driver, backend.device)
         settings = model.config.settings
-        build = (model.profiles, settings.opt_level, settings.tuning, settings.workspace)
+        build = (model.profiles, backend.opt_level(settings), settings.tuning, settings.workspace)
         self.cache = ChoiceCache(graph, (backend.target, backend.driver.compiler()), build)
 
     def applied(self, choice: Choice) -> Graph:

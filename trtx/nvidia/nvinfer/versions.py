@@ -65,6 +65,11 @@ class Version:
         return not self.rtx
 
     @property
+    def default_opt_level(self) -> int:
+        """TensorRT's own is 3. On 8.6, level 1 builds far sooner, and its engines are as quick."""
+        return 1 if self.eight else 3
+
+    @property
     def checks_timing_caches(self) -> bool:
         """Whether it rejects bytes that are no timing cache. Otherwise it takes them for an empty one."""
         return not (self.eight or self.rtx)
