@@ -22,10 +22,25 @@ def headers(reader, paths):
 
 def test_sound_files_are_shared_with_their_size_and_orientation(reader, tmp_path):
     paths = jpegs.write(tmp_path, jpegs.sound())
-    for path, (start, end, height, width, orientation, _) in zip(paths, headers(reader, paths), strict=True):
+    for path, (start, end, height, width, orientation, *_) in zip(paths, headers(reader, paths), strict=True):
         assert reader.shared[start:end].tobytes() == path.read_bytes()
         assert (height, width) == (203, 301)
         assert orientation == (int(path.stem[-1]) if path.stem.startswith("orientation") else 1)
+
+
+def test_files_are_of_one_kind_only_if_a_decoder_would_take_them_alike(reader, tmp_path):
+    alike = {
+        "plain": jpegs.encoded(),
+        "turned": jpegs.encoded(orientation=6),
+        "optimised": jpegs.encoded(optimize=True),
+    }
+    others = {name: jpegs.sampled(name) for name in ("411", "440", "422")}
+    others |= {"small": jpegs.encoded(size=(8, 8)), "grey": jpegs.encoded("L")}
+    others["one_table"] = jpegs.encoded(qtables=[[30] * 64])
+    kinds = [header.kind for header in headers(reader, jpegs.write(tmp_path, alike | others))]
+    assert all(kinds)
+    assert len(set(kinds[: len(alike)])) == 1
+    assert len(set(kinds)) == 1 + len(others)
 
 
 def test_what_the_cpu_names_as_broken_is_passed_over_or_left_for_the_gpu_to_check(reader, tmp_path):

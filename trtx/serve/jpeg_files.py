@@ -52,6 +52,7 @@ class Header(NamedTuple):
     width: int
     orientation: int  # EXIF's number
     scan: bytes = b""  # a `SCAN` that the GPU has yet to check, unless libjpeg has checked the file
+    kind: bytes = b""  # with a scan: its size, sampling and choice of tables, which a decoder may refuse
 
 
 class Reader:
@@ -143,13 +144,14 @@ def _read_into(path: str, room: memoryview) -> int:
         return 0
 
 
-def _check(data: memoryview) -> tuple[int, int, int, bytes] | None:
+def _check(data: memoryview) -> tuple[int, int, int, bytes, bytes] | None:
     """Returns the rest of the `Header` of a grey or YCbCr JPEG in which no fault has been found."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
             return None
-        if not (scan := _plain_scan(data)):
+        scan, kind = _plain_scan(data) or (b"", b"")
+        if not scan:
             if JpegImageFile(io.BytesIO(data)).info.get("progressive"):
                 return None  # nvJPEG would decode it on one CPU thread
             # Grey, at an eighth of the size, leaves little to do but the Huffman codes.
@@ -158,26 +160,27 @@ def _check(data: memoryview) -> tuple[int, int, int, bytes] | None:
         orientation = exif.orientation(JpegImageFile(io.BytesIO(data))) if has_exif else 1
     except Exception:  # whatever it is, the CPU's decoder meets it again, and has the words for it
         return None
-    return (
-        (height, width, orientation, scan) if isinstance(orientation, int) and 1 <= orientation <= 8 else None
-    )
+    if isinstance(orientation, int) and 1 <= orientation <= 8:
+        return height, width, orientation, scan, kind
+    return None
 
 
-def _plain_scan(data: memoryview) -> bytes:
-    """Returns a `SCAN` if the file is one sequential scan with no restart markers, and otherwise nothing.
+def _plain_scan(data: memoryview) -> tuple[bytes, bytes] | None:
+    """Returns a `Header`'s scan and kind, if the file is one sequential scan with no restart markers.
 
     libjpeg has read the segments before the scan, so their lengths and tables are in order.
     """
-    at, marker, frame = 2, 0, b""
+    at, marker, frame, kind = 2, 0, b"", b""
     huffman: dict[int, int] = {}  # where each table is, by its class and number
     quantisers = set()
     while marker != _SCAN:
         prefix, marker, length = struct.unpack_from(">BBH", data, at)
         start, at = at + 4, at + 2 + length
         if prefix != 0xFF:
-            return b""
+            return None
         if marker in _SEQUENTIAL_FRAMES:
             frame = bytes(data[start:at])
+            kind += bytes([marker]) + frame
         elif marker == _HUFFMAN:
             while start < at:
                 huffman[data[start]] = start + 1
@@ -185,18 +188,19 @@ def _plain_scan(data: memoryview) -> bytes:
         elif marker == _QUANTISATION:
             while start < at:
                 quantisers.add(data[start] & 15)
+                kind += bytes([data[start]])
                 start += 129 if data[start] >> 4 else 65
         elif not (
             marker in (_SCAN, _COMMENT)
             or marker >> 4 == 0xE
             or (marker == _RESTARTS and not any(data[start:at]))
         ):
-            return b""
+            return None
     scan, end = bytes(data[start:at]), _END_OF_IMAGE.search(data, at, at + _MAX_SCAN_BYTES)
     is_plain = frame[0] == 8 and scan[1:-3:2] == frame[6::3] and scan[-3:] == b"\0\x3f\0"
     names = [name for pair in scan[2:-3:2] for name in (pair >> 4, 16 + (pair & 15))]
     if not (end and is_plain and quantisers.issuperset(frame[8::3]) and huffman.keys() >= set(names)):
-        return b""
+        return None
     height, width = struct.unpack_from(">HH", frame, 1)
     # A unit has so many blocks across and down of each component. A lone component's has one in any case.
     across, down = (
@@ -205,8 +209,8 @@ def _plain_scan(data: memoryview) -> bytes:
     components = [index for index, (x, y) in enumerate(zip(across, down, strict=True)) for _ in range(x * y)]
     blocks = math.ceil(width / (8 * max(across))) * math.ceil(height / (8 * max(down))) * len(components)
     if len(components) > 10:  # which the standard forbids
-        return b""
+        return None
     if len(set(scan[2:-3:2])) == 1:  # nothing in the codes then tells one component from another
         components = [0]
     tables = ([huffman[name] for name in names] * 3)[:6]
-    return SCAN.pack(at, end.start(), blocks, *tables, len(components), bytes(components))
+    return SCAN.pack(at, end.start(), blocks, *tables, len(components), bytes(components)), kind + scan

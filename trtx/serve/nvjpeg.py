@@ -33,6 +33,7 @@ _GLANCE = 5000  # sources that `starting` looks at, since the engine waits meanw
 _BATCH_PIXELS = 64_000_000
 _MIN_FILES, _MAX_FILES = 16, 64  # in a request to a reader
 _MAX_READERS = 16
+_MAX_KINDS = 16384  # of file that a decoder remembers; each size of picture is one
 _CHECKERS = 3  # threads that copy what was read to pinned memory, and wait for the GPU to check it
 _ROW_ALIGNMENT = 16  # bytes
 _AHEAD = 4  # batches that are being decoded, or wait to be taken
@@ -217,6 +218,7 @@ class _Decoder:
     def __init__(self, driver: Driver, to_host: bool) -> None:
         self._driver, self._to_host = driver, to_host
         self._free: deque[tuple[Memory, int]] = deque()
+        self._answers: dict[bytes, bool] = {}
         with driver.current():
             self._decoder, self._stream = nvjpeg.BatchDecoder(_library(driver), _MAX_FILES), driver.stream()
 
@@ -225,10 +227,10 @@ class _Decoder:
         return _Decoder(self._driver, self._to_host)
 
     def decode(self, shared: np.ndarray, headers: Sequence[Header | None]) -> Batch:
-        base, takes = shared.ctypes.data, self._decoder.takes
+        base = shared.ctypes.data
         frames: Batch = [None] * len(headers)
         with self._driver.current():
-            taken = {n: h for n, h in enumerate(headers) if h and takes(base + h.start, h.end - h.start)}
+            taken = {n: h for n, h in enumerate(headers) if h and self._takes(base, h)}
             if not taken:
                 return frames
             surface = self._surface(sum(header.height * _pitch(header) for header in taken.values()))
@@ -248,6 +250,14 @@ class _Decoder:
         if not self._to_host:
             return frames
         return [x.download(self._driver, self._stream) if isinstance(x, DeviceFrame) else x for x in frames]
+
+    def _takes(self, base: int, header: Header) -> bool:
+        """Asks nvJPEG once for each kind of file, since asking holds the GIL."""
+        if (answer := self._answers.get(header.kind)) is None:
+            answer = self._decoder.takes(base + header.start, header.end - header.start)
+            if header.kind and len(self._answers) < _MAX_KINDS:
+                self._answers[header.kind] = answer
+        return answer
 
     def _surface(self, size: int) -> Surface:
         """Takes a free one that is large enough, and lets go of those that are not."""
