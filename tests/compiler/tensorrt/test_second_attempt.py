@@ -46,13 +46,18 @@ def test_tokens_have_no_fp16_pins_in_a_network_that_samples():
     """With them, TensorRT 8.6 refuses the decoders of RT-DETR and D-FINE."""
 
     def pinned(*more):
-        lines = ("map: relu(x)", "tokens: reshape(map, to=[32, 32])", "gate: sigmoid(tokens)", *more)
+        lines = (
+            "map: relu(x) * Param(shape=[1])",
+            "tokens: reshape(map, to=[32, 32])",
+            "gate: sigmoid(tokens)",
+            *more,
+        )
         graph = written([1, 32, 32], *lines, outputs="gate, sampled" if more else "gate").graph
         recipe = lower(passes.to_half(graph), Version(False, "8.6.0"), pin_half=True)
         return {step.name for step in recipe.steps if step.pinned == "float16"}
 
-    assert pinned() == {"map", "gate"}
-    assert pinned("sampled: grid_sample(x, constant([[[[0.5, 0.5]]]]))") == {"map"}
+    assert pinned() == {"map/relu", "map/mul", "gate"}
+    assert pinned("sampled: grid_sample(x, constant([[[[0.5, 0.5]]]]))") == {"map/relu", "map/mul"}
 
 
 @pytest.mark.parametrize(

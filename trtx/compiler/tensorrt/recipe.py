@@ -84,6 +84,25 @@ def _written(value: object) -> str:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
+def _unpinned(graph: Graph, int8: bool) -> set[str]:
+    """Returns the nodes that get no FP16 pin: from INT8, or a DETR's tokens, up to the next convolution."""
+    # TensorRT 8.6 mistypes the tokens of a sampling decoder if FP16 pins lie among its FP32 ones.
+    samples = any(isinstance(node.op, ops.GridSample) for node in graph.nodes)
+    found, constants = set[str](), set[str]()
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Input) and constants.issuperset(node.inputs):
+            constants.add(node.name)
+        if isinstance(node.op, ops.Conv):
+            # TensorRT 8.6 finds no kernel for a pinned stem that reads an unfolded image and feeds a Q.
+            follows = int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
+        else:
+            follows = not found.isdisjoint(node.inputs)
+        is_tokens = samples and len(node.shape) != 4 and node.name not in constants
+        if follows or is_tokens or node.dtype == "int8":
+            found.add(node.name)
+    return found | constants if samples else found
+
+
 class Recipe:
     """Lowerings write here. `node` is the one being lowered, and its steps are named after it."""
 
@@ -96,17 +115,7 @@ class Recipe:
         self.pin_half = pin_half
         self.half = any(node.float_type == "float16" for node in graph.nodes)
         self.int8 = any(node.dtype == "int8" for node in graph.nodes)
-        # TensorRT 8.6 mistypes the tokens of a DETR's sampling decoder if FP16 pins lie among its FP32 ones.
-        samples = any(isinstance(node.op, ops.GridSample) for node in graph.nodes)
-        self._unpinned: set[str] = set()  # from INT8, or from such tokens, up to the next FP16 convolution
-        for node in graph.nodes:
-            if isinstance(node.op, ops.Conv):
-                # TensorRT 8.6 finds no kernel for a pinned stem that reads an unfolded image and feeds a Q.
-                fused = self.int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
-            else:
-                fused = not self._unpinned.isdisjoint(node.inputs)
-            if fused or node.dtype == "int8" or (samples and len(node.shape) != 4):
-                self._unpinned.add(node.name)
+        self._unpinned = _unpinned(graph, self.int8)
         choices = (node for node in graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
         self._compared = {name for node in choices for name in node.inputs}
         self.steps: list[Step] = []
