@@ -3,8 +3,7 @@
 python -m benchmarks.rtdetr prepare FOLDER     # needs transformers, and no GPU
 python -m benchmarks.rtdetr run FOLDER [LEVEL]
 
-The model is rtdetr_r18vd with random weights. They are drawn from their names, so the folder holds none,
-and is small enough to copy to the GPU's machine. Both engines end in the same choice of the best 300 rows.
+The model is rtdetr_r18vd with random weights. Both engines end in the same choice of the best 300 rows.
 """
 
 import json
@@ -13,7 +12,6 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 
 import trtx
@@ -52,7 +50,7 @@ class _Exported(torch.nn.Module):
 
 @torch.no_grad()
 def prepare(folder: Path) -> None:
-    """Writes transformers' model as ONNX, whose weights are inputs, and PyTorch's rows for the image."""
+    """Writes transformers' model as a .wts and as ONNX, and PyTorch's rows for the image."""
     import transformers
 
     widths = [64, 128, 256, 512]
@@ -71,25 +69,17 @@ def prepare(folder: Path) -> None:
     (found,) = processor.post_process_object_detection(detector(images), 0.0, [(SIDE, SIDE)])
     folder.mkdir(parents=True, exist_ok=True)
     np.save(folder / "rows.npy", np.column_stack([found[key] for key in ("boxes", "scores", "labels")]))
+    used = model.unbound(config.load(MODEL)).graph.parameters
+    state = {name: tensor.numpy() for name, tensor in detector.state_dict().items() if name in used}
+    weights.write(folder / "weights.wts", state)
     torch.onnx.export(
-        _Exported(detector).eval(), (images,), folder / "graph.onnx", export_params=False, dynamo=False,
+        _Exported(detector).eval(), (images,), folder / "model.onnx", dynamo=False,
         input_names=["images"], output_names=["logits", "pred_boxes"], opset_version=17,
     )  # fmt: skip
 
 
 def sources(folder: Path) -> dict[str, list[object]]:
-    """Writes the weights for each route, and returns what `trtx build` is given for it."""
-    graph = model.unbound(config.load(MODEL)).graph
-    names = [name for name in graph.parameters if "/" not in name]  # the others are the netdef's tables
-    weights.write(
-        folder / "weights.wts", {name: drawn(name, graph.parameters[name][0].shape) for name in names}
-    )
-    proto = onnx.load(folder / "graph.onnx")
-    for value in proto.graph.input[1:]:
-        shape = tuple(size.dim_value for size in value.type.tensor_type.shape.dim)
-        proto.graph.initializer.append(onnx.numpy_helper.from_array(drawn(value.name, shape), value.name))
-    del proto.graph.input[1:]
-    onnx.save(proto, folder / "model.onnx")
+    """Returns what `trtx build` is given for each route."""
     return {
         "trtx": [MODEL, "--weights", folder / "weights.wts", "--no-check"],
         "onnx": [folder / "model.onnx", "--set", "task=detect", "--set", "onnx_head=rtdetr-logits"],
@@ -123,6 +113,6 @@ if __name__ == "__main__":
         case ["prepare", place]:
             prepare(Path(place))
         case ["run", place, *given]:
-            run(Path(place), int(given[0]) if given else 3)
+            run(Path(place), int(given[0]) if given else 1)
         case _:
             sys.exit(__doc__)
