@@ -29,6 +29,7 @@ VARIANTS = {
     "aux-7-no-merge": ["tuning.aux_streams=7", "tuning.merge_siblings=off"],
     "all-rows": ["preprocess.skip_rows=off"],
     "int8": INT8,
+    "int8-no-fuse": INT8,
     "int8-no-split": [*INT8, "tuning.split_slices=off"],
     "decode-layers": ["decode=layers"],
 }
