@@ -14,6 +14,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.optimising import optimise
 from trtx.compiler.passes import tensorrtx
+from trtx.compiler.tensorrt import timing_cache
 from trtx.compiler.tensorrt.network import Network
 from trtx.compiler.tensorrt.primitives import with_unknowns
 from trtx.formats import catalog
@@ -152,6 +153,10 @@ def test_the_timing_cache_is_kept_and_no_other_file_is_taken_for_it(tensorrt, tm
     first = path.stat().st_size
     engine_of(case("maxpool", precision="fp32", opt_level=1, timing_cache=path), tensorrt)
     assert 110 < first < path.stat().st_size
+    with tensorrt.driver.current():
+        builder = nvinfer.create_builder()
+        timing_cache.attach(builder.create_builder_config(), path)
+    assert not nvinfer.failure("a later build fails").hints
 
 
 def indexing(length):

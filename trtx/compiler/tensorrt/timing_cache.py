@@ -29,6 +29,8 @@ def attach(config: trt.IBuilderConfig, path: Path) -> trt.ITimingCache:
         raise TrtxError("is an engine, and not a timing cache", "choose another --timing-cache", place=path)
     cache = _read(config, path)
     if cache is not None and config.set_timing_cache(cache, False):
+        # TensorRT 8.6.0 logs "The timing cache will not be used" and means only its graph compiler's part.
+        nvinfer.forget_errors()
         return cache
     cause = f"is not a timing cache of {nvinfer.version()} on this GPU"
     error = nvinfer.failure(cause, "delete it, or name another with --timing-cache", place=path)

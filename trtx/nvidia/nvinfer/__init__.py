@@ -17,7 +17,14 @@ from trtx.nvidia.nvinfer.calls import (
 )
 from trtx.nvidia.nvinfer.installing import install_remedy, installed, replace_remedy, rtx_remedy
 from trtx.nvidia.nvinfer.loading import trt, version
-from trtx.nvidia.nvinfer.starting import check_driver, create_builder, create_runtime, failure, logger
+from trtx.nvidia.nvinfer.starting import (
+    check_driver,
+    create_builder,
+    create_runtime,
+    failure,
+    forget_errors,
+    logger,
+)
 from trtx.nvidia.nvinfer.versions import Version
 
 __all__ = [
@@ -30,6 +37,7 @@ __all__ = [
     "create_network",
     "create_runtime",
     "failure",
+    "forget_errors",
     "install_remedy",
     "installed",
     "logger",

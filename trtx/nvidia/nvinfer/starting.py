@@ -46,6 +46,11 @@ def failure(cause: str, *hints: str, place: object = None) -> TrtxError:
     return TrtxError(cause, *reasons, *hints, place=place)
 
 
+def forget_errors() -> None:
+    """Keeps what a call logged, though it succeeded, from being given as the reason for a later failure."""
+    _errors.clear()
+
+
 def check_driver() -> None:
     """Refuses a TensorRT that was built for a newer CUDA than the driver runs."""
     name, driver = package().__name__, machine.driver_major()
