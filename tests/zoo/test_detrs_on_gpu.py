@@ -55,7 +55,7 @@ def make_real(coco, _):
     return f"hf:{DETR}", np.zeros((1, 1, SIDE, SIDE), np.uint8), {"map": torch.tensor(scoring.stats[0])}
 
 
-@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine_nano"])
+@pytest.mark.parametrize("name", ["rtdetr_v2", "dfine", "dfine_nano", "rfdetr"])
 def test_a_tiny_detector_gives_pytorchs_objects(name, tensorrt, tmp_path):
     config, images, expected = imported(name, partial(make_tiny, name), tmp_path)
     engine = trtx.build(config, precision="fp16", opt_level=0, batch=len(images), check=False)

@@ -21,6 +21,14 @@ log = logging.getLogger(__name__)
 # The symbols' min, opt and max values.
 Profile = tuple[Mapping[str, int], Mapping[str, int], Mapping[str, int]]
 
+_REMEDIES = (
+    (
+        Recipe.unpin_copies,
+        "with FP32 only where layers compute, so values may be rounded to FP16 between them",
+    ),
+    (Recipe.unpin_half, "as with tuning.pin_fp16=false, which lets it run FP16 layers in FP32"),
+)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -38,16 +46,17 @@ def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None =
 
     TensorRT 8.6 can do that to a large transformer. Smaller graphs build with every pin, and need them.
     """
-    try:
-        return _build_recipe(recipe, settings, builder)
-    except TrtxError as error:
-        if "ForeignNode" not in str(error) or not recipe.unpin_copies():
-            raise
-    log.warning(
-        "TensorRT cannot compile the network with all its FP32 layers; building again with FP32 only where "
-        "they compute, so values may be rounded to FP16 between them"
-    )
-    return _build_recipe(recipe, settings, builder)
+    remedies = iter(_REMEDIES)
+    while True:
+        try:
+            return _build_recipe(recipe, settings, builder)
+        except TrtxError as error:
+            if "ForeignNode" not in str(error):
+                raise
+            change = next((change for unpin, change in remedies if unpin(recipe)), None)
+            if change is None:
+                raise
+        log.warning("TensorRT cannot compile the network with these precisions; building again %s", change)
 
 
 def _build_recipe(recipe: Recipe, settings: Settings, builder: trt.Builder | None) -> bytes:

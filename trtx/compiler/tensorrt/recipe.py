@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtx.compiler.tensorrt import pins
 from trtx.graph import DataType, Dim, Graph, Node, Parameter, Shape, Symbolic, dims, ops
 from trtx.graph.feeds import Feed
 from trtx.nvidia.nvinfer import Version
@@ -84,23 +85,10 @@ def _written(value: object) -> str:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
-def _unpinned(graph: Graph, int8: bool) -> set[str]:
-    """Returns the nodes that get no FP16 pin: from INT8, or a DETR's tokens, up to the next convolution."""
-    # TensorRT 8.6 mistypes the tokens of a sampling decoder if FP16 pins lie among its FP32 ones.
-    samples = any(isinstance(node.op, ops.GridSample) for node in graph.nodes)
-    found, constants = set[str](), set[str]()
-    for node in graph.nodes:
-        if not isinstance(node.op, ops.Input) and constants.issuperset(node.inputs):
-            constants.add(node.name)
-        if isinstance(node.op, ops.Conv):
-            # TensorRT 8.6 finds no kernel for a pinned stem that reads an unfolded image and feeds a Q.
-            follows = int8 and graph.by_name[node.inputs[0]].shape[1] in (1, 2, 3, 4)
-        else:
-            follows = not found.isdisjoint(node.inputs)
-        is_tokens = samples and len(node.shape) != 4 and node.name not in constants
-        if follows or is_tokens or node.dtype == "int8":
-            found.add(node.name)
-    return found | constants if samples else found
+def _unpin(steps: list[Step]) -> bool:
+    for step in steps:
+        step.pinned = None
+    return bool(steps)
 
 
 class Recipe:
@@ -115,7 +103,7 @@ class Recipe:
         self.pin_half = pin_half
         self.half = any(node.float_type == "float16" for node in graph.nodes)
         self.int8 = any(node.dtype == "int8" for node in graph.nodes)
-        self._unpinned = _unpinned(graph, self.int8)
+        self._unpinned = pins.unpinned(graph, self.int8)
         choices = (node for node in graph.nodes if isinstance(node.op, ops.Compare | ops.Where))
         self._compared = {name for node in choices for name in node.inputs}
         self.steps: list[Step] = []
@@ -169,10 +157,11 @@ class Recipe:
 
     def unpin_copies(self) -> bool:
         """Leaves open the precision of the layers that only copy values, and tells whether any was pinned."""
-        pinned = [step for step in self.steps if step.pinned and step.method in _COPYING]
-        for step in pinned:
-            step.pinned = None
-        return bool(pinned)
+        return _unpin([step for step in self.steps if step.pinned and step.method in _COPYING])
+
+    def unpin_half(self) -> bool:
+        """Leaves open the precision of the FP16 layers, and tells whether any was pinned."""
+        return _unpin([step for step in self.steps if step.pinned == "float16"])
 
     def add_untyped(self, method: str, *arguments: Any, **attributes: Any) -> Tensor:
         """A layer to which precision does not apply: an input, a constant, a cast or a size."""
