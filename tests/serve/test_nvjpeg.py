@@ -25,7 +25,7 @@ DRIVER = object()
 
 
 @pytest.fixture(params=[binding.HARDWARE, binding.GPU_HYBRID], ids=["engines", "cuda"])
-def backend(request, driver, monkeypatch):
+def nvjpeg_backend(request, driver, monkeypatch):
     """The GPU's JPEG engines, and the CUDA kernels that a GPU without them gets."""
     try:
         library = binding.Library(driver, [request.param])
@@ -48,7 +48,7 @@ def assert_close(pixels, path):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("backend")
+@pytest.mark.usefixtures("nvjpeg_backend")
 @pytest.mark.parametrize("keep_frames", [False, True])
 def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
     paths = jpegs.write(tmp_path, jpegs.sound()) * 30
@@ -60,7 +60,7 @@ def test_the_gpu_gives_the_cpus_pixels(driver, tmp_path, keep_frames):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("backend")
+@pytest.mark.usefixtures("nvjpeg_backend")
 def test_unusual_files_are_right_or_left_to_the_cpu_and_fail_no_others(driver, tmp_path, caplog):
     sizes = [(1, 1), (7, 9), (17, 4001), (4001, 17), (3000, 4000), (40, 20000), (64, 64)]
     files = {f"{height}x{width}": jpegs.flat(height, width) for height, width in sizes}
@@ -76,7 +76,7 @@ def test_unusual_files_are_right_or_left_to_the_cpu_and_fail_no_others(driver, t
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("backend")
+@pytest.mark.usefixtures("nvjpeg_backend")
 def test_two_decoders_keep_the_order(driver, tmp_path):
     paths = jpegs.write(tmp_path, {str(n): jpegs.encoded(size=(200 + n, 300)) for n in range(7)}) * 2000
     with driver.current():
@@ -89,7 +89,7 @@ def test_two_decoders_keep_the_order(driver, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("backend")
+@pytest.mark.usefixtures("nvjpeg_backend")
 def test_the_gpu_leaves_other_kinds_and_broken_files_to_the_cpu(driver, tmp_path):
     others = jpegs.for_the_cpu() | jpegs.broken()
     paths = jpegs.write(tmp_path, {"first": jpegs.encoded(), **others, "last": jpegs.encoded(size=(97, 64))})

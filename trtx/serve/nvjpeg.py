@@ -29,7 +29,7 @@ Batch: TypeAlias = list[DeviceFrame | np.ndarray | None]  # None for a source th
 
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _WORTH_STARTING = 500  # files; the CPU decodes fewer in the time that the GPU's decoder takes to start
-_GLANCE = 5000  # sources that `starting` looks at, since the engine waits meanwhile
+_SAMPLE_SIZE = 5000  # sources that `starting` looks at, since the engine waits meanwhile
 _BATCH_PIXELS = 64_000_000
 _MIN_FILES, _MAX_FILES = 16, 64  # in a request to a reader
 _MAX_READERS = 16
@@ -87,7 +87,7 @@ def decoded(sources: Sequence[object], decoding: Decoding) -> Iterator[Iterator[
 def starting(sources: Sequence[object], decoding: Decoding) -> Iterator[None]:
     """Starts the decoder that these sources will need on a thread, while the caller loads the engine."""
     with ThreadPoolExecutor(1, "trtx-nvjpeg") as thread:
-        if is_installed() and is_chosen(sources[:_GLANCE], decoding):
+        if is_installed() and is_chosen(sources[:_SAMPLE_SIZE], decoding):
             _early[decoding] = thread.submit(_open, decoding)
         try:
             yield

@@ -138,7 +138,7 @@ class Recipe:
             return tensor
         # Unpinned, the builder also compiles and times each FP16 layer in every FP32 layout.
         half = self.node.dtype == "float16" and self.pin_half and method in _ARITHMETIC
-        half &= self.node.name not in self._unpinned  # a pin there would keep it from being fused
+        half &= self.node.name not in self._unpinned
         if self.half and not self.version.strongly_typed and (half or self.node.dtype == "float32"):
             tensor.step.pinned = self.node.float_type
         return tensor

@@ -66,7 +66,7 @@ class Version:
 
     @property
     def default_opt_level(self) -> int:
-        """TensorRT's own is 3. On 8.6, level 1 builds far sooner, and its engines are as quick."""
+        """TensorRT's own is 3. On 8.6, level 1 builds far sooner, and its engines are nearly as quick."""
         return 1 if self.eight else 3
 
     @property
