@@ -13,7 +13,7 @@
 #define __launch_bounds__(...)
 
 struct Index { unsigned x, y; };
-static Index threadIdx, blockIdx;
+static Index threadIdx, blockIdx, gridDim;
 static char* shared;
 static int shared_size;
 
@@ -24,7 +24,7 @@ struct Thread {
     const Barrier* barrier;
     int round;
     bool done;
-    unsigned offered[2][8], turn;  // what it hands to the rest of its warp, alternately
+    unsigned offered[2][2][8], turn[2];  // what it hands to the rest of its quad and of its warp, alternately
 };
 static std::vector<Thread> threads;
 static ucontext_t scheduler;
@@ -42,21 +42,30 @@ static void meet(Barrier& barrier, int count) {
 
 // Offers words to the other lanes, and returns a function that reads theirs.
 static auto exchange(const void* words, int count, int lanes = 32) {
-    const unsigned turn = threads[threadIdx.x].turn ^= 1, first = threadIdx.x / 32 * 32;
-    std::memcpy(threads[threadIdx.x].offered[turn], words, 4 * count);
+    const unsigned wide = lanes == 32, turn = threads[threadIdx.x].turn[wide] ^= 1, first = threadIdx.x / 32 * 32;
+    std::memcpy(threads[threadIdx.x].offered[wide][turn], words, 4 * count);
     meet(lanes == 32 ? warp_barriers[threadIdx.x / 32] : quad_barriers[threadIdx.x / 4], lanes);
-    return [=](unsigned lane, int word) { return threads[first + lane].offered[turn][word]; };
+    return [=](unsigned lane, int word) { return threads[first + lane].offered[wide][turn][word]; };
 }
 
 static void __syncthreads() { meet(block_barrier, threads.size()); }
 template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a < b ? b : a; }
 static float __uint_as_float(unsigned bits) { float x; std::memcpy(&x, &bits, 4); return x; }
+static unsigned __float_as_uint(float x) { unsigned bits; std::memcpy(&bits, &x, 4); return bits; }
+static unsigned atomicAdd(unsigned* to, unsigned amount) { return (*to += amount) - amount; }
 
 template <class T> static T __shfl_xor_sync(unsigned, T value, int distance) {
-    const unsigned bits = exchange(&value, 1, 4)(threadIdx.x % 32 ^ distance, 0);
+    const unsigned bits = exchange(&value, 1, distance < 4 ? 4 : 32)(threadIdx.x % 32 ^ distance, 0);
     std::memcpy(&value, &bits, 4);
     return value;
+}
+
+static unsigned __reduce_add_sync(unsigned, unsigned value) {
+    const auto offered = exchange(&value, 1);
+    unsigned total = 0;
+    for (int lane = 0; lane < 32; ++lane) total += offered(lane, 0);
+    return total;
 }
 
 static float to_float(unsigned short bits) { _Float16 x; std::memcpy(&x, &bits, 2); return x; }
@@ -72,6 +81,7 @@ static unsigned max_halves(unsigned a, unsigned b) {
     return to_halves(larger(to_float(a), to_float(b)), larger(to_float(a >> 16), to_float(b >> 16)));
 }
 static float fast_tanh(float x) { return std::tanh(x); }
+static float fast_exp2(float x) { return std::exp2(x); }
 
 static char* vector_at(int offset) {
     if (offset < 0 || offset % 16 || offset + 16 > shared_size) std::abort();
@@ -95,6 +105,7 @@ static void multiply(float (&sums)[4], const unsigned (&a)[4], const unsigned (&
 
 static void prefetch(unsigned (&a)[2], const char* from) { std::memcpy(a, from, 8); }
 static void prefetch(unsigned (&a)[2], unsigned (&b)[2], const char* from) { prefetch(a, from), prefetch(b, from + 8); }
+static void prefetch_to_l2(const char*) {}
 static void copy_async(int offset, const char* from, int bytes) { std::memcpy(std::memset(vector_at(offset), 0, 16), from, bytes); }
 static void wait_for_copies() {}
 static void wait_for_previous_kernel() {}
@@ -107,13 +118,14 @@ static const Call* arguments;
 static void run_grid(void (*kernel)(const Call*), const Call* call, int columns, int rows, int count, int bytes) {
     std::vector<char> memory(bytes + 4096);
     shared = memory.data(), shared_size = bytes, running = kernel, arguments = call;
+    gridDim = {unsigned(columns), unsigned(rows)};
     threads.assign(count, Thread{});
     for (int block = 0; block < columns * rows; ++block) {
         blockIdx = {unsigned(block % columns), unsigned(block / columns)};
         std::memset(shared, 0xFF, memory.size());
         for (Thread& thread : threads) {
             thread.stack.resize(1 << 16);
-            thread.barrier = nullptr, thread.done = false, thread.turn = 0;
+            thread.barrier = nullptr, thread.done = false, thread.turn[0] = thread.turn[1] = 0;
             getcontext(&thread.context);
             thread.context.uc_stack = {thread.stack.data(), 0, thread.stack.size()};
             thread.context.uc_link = &scheduler;

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests import models
 from trtx.compiler import config, model, optimising, passes
 from trtx.compiler.backend import Backend
 from trtx.compiler.fusion.cost import Gpu
@@ -18,12 +17,8 @@ GEFORCE = Gpu("sm_89", 24, 101_376, 3.7, 2460)
 
 
 def shipped(name, **settings):
-    """With random weights."""
-    unbound = model.unbound(config.load(name, settings))
-    graph = replace(
-        unbound.graph, values=models.random_weights(name, **settings) | dict(unbound.graph.values)
-    )
-    return optimised(replace(unbound, graph=graph))
+    """Every weight is 1."""
+    return optimised(model.unbound(config.load(name, settings)))
 
 
 def optimised(bound):

@@ -10,7 +10,7 @@ from trtx import reference
 from trtx.compiler.fusion import source, workers
 from trtx.compiler.fusion.layer import Fused, Variant
 from trtx.graph import dims, ops
-from trtx.nvidia.plugins import Format, Size
+from trtx.nvidia.plugins import Size
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
 from trtx.nvidia.plugins.launch import _CUBIN_CALL, Launcher, Operand
 
@@ -34,7 +34,10 @@ def check(run, graph, group, schedule, expected):
     inputs = [_stored(expected[node.name]) for node in group.inputs]
     outputs = [np.full_like(_stored(expected[node.name]), np.nan) for node in group.outputs]
     shapes = [expected[node.name].shape for node in (*group.inputs, *group.outputs)]
-    run(group, schedule, graph.values, inputs, outputs, shapes)
+    spec = Fused(group, {1: Variant(schedule, run.compile(source.kernel(group, schedule)))}).spec(
+        graph.values
+    )
+    run(spec, inputs, outputs, shapes)
     for node, output in zip(group.outputs, outputs, strict=True):
         wanted, where = expected[node.name], f"{node.name} of {group.names}, with {schedule}"
         if group.decode:
@@ -56,32 +59,42 @@ def _stored(value):
     return np.pad(value.transpose(0, 2, 3, 1), padding, constant_values=np.nan).astype(np.float16, order="C")
 
 
-def on_gpu(driver):
-    def run(group, schedule, values, inputs, outputs, shapes):
-        cubin = workers.compile_kernel(group, schedule, driver.architecture)
-        spec = Fused(group, {1: Variant(schedule, cubin)}).spec(values)
+class OnGpu:
+    """`compile` makes a launch's kernel, and a call runs a layer on arrays that are laid out as it states."""
+
+    def __init__(self, driver):
+        self.driver = driver
+
+    def compile(self, text):
+        return workers.compile_source(text, self.driver.architecture)
+
+    def __call__(self, spec, inputs, outputs, shapes):
+        driver = self.driver
         with driver.current():
             stream = driver.stream()
-            memory = [driver.allocate(array.nbytes) for array in inputs + outputs]
-            for array, buffer in zip(inputs + outputs, memory, strict=True):
+            arrays = [*inputs, *outputs, _workspace(spec, shapes)]
+            memory = [driver.allocate(array.nbytes) for array in arrays]
+            for array, buffer in zip(arrays, memory, strict=True):
                 driver.upload(buffer.pointer, array, stream)
             operands = [
-                Operand(buffer.pointer, shape, Format.HALF_CHANNELS_LAST if len(shape) == 4 else Format.FLOAT)
-                for buffer, shape in zip(memory, shapes, strict=True)
+                Operand(memory[index].pointer, shape, spec.format(index, len(inputs)))
+                for index, shape in enumerate(shapes)
             ]
             launcher = Launcher(driver, FUSED_BLOCK, spec)
-            launcher(operands[: len(inputs)], operands[len(inputs) :], stream)
-            for array, buffer in zip(outputs, memory[len(inputs) :], strict=True):
+            launcher(operands[: len(inputs)], operands[len(inputs) :], stream, memory[-1].pointer)
+            for array, buffer in zip(outputs, memory[len(inputs) : -1], strict=True):
                 driver.download(array, buffer.pointer, stream)
             driver.synchronize(stream)
 
-    return run
 
+class Emulated:
+    """As OnGpu, with a library's path in place of a cubin."""
 
-def emulated(folder):
-    def run(group, schedule, values, inputs, outputs, shapes):
-        text = Path(__file__).with_name("emulator.h").read_text() + source.kernel(group, schedule) + ENTRY
-        library = folder / f"{len(list(folder.iterdir()))}.so"
+    def __init__(self, folder):
+        self.folder = folder
+
+    def compile(self, text):
+        library = self.folder / f"{len(list(self.folder.iterdir()))}.so"
         command = [
             "g++",
             "-std=c++17",
@@ -94,15 +107,24 @@ def emulated(folder):
             "-o",
             library,
         ]
+        text = Path(__file__).with_name("emulator.h").read_text() + text + ENTRY
         subprocess.run(command, input=text.encode(), check=True)
-        spec = Fused(group, {1: Variant(schedule, b"")}).spec(values)
-        weights, call = np.frombuffer(spec.weights, np.uint8), np.zeros((), _CUBIN_CALL)
-        call["weights"] = weights.ctypes.data
+        return bytes(library)
+
+    def __call__(self, spec, inputs, outputs, shapes):
+        weights, workspace = np.frombuffer(spec.weights, np.uint8), _workspace(spec, shapes)
+        call = np.zeros((), _CUBIN_CALL)
+        call["workspace"] = workspace.ctypes.data
         for name, arrays, sizes in (("inputs", inputs, shapes), ("outputs", outputs, shapes[len(inputs) :])):
             for index, array in enumerate(arrays):
                 call[name][index] = (array.ctypes.data, *sizes[index][-2:])
-        (launch,) = spec.launches
-        grid = (Size.of(size).evaluate(shapes) for size in launch.grid)
-        ctypes.CDLL(str(library)).run(ctypes.c_void_p(call.ctypes.data), *grid, launch.block, launch.shared)
+        for launch in spec.launches:
+            call["weights"] = weights.ctypes.data + launch.weights_offset
+            grid = (Size.of(size).evaluate(shapes) for size in launch.grid)
+            library = ctypes.CDLL(launch.kernel.decode())
+            library.run(ctypes.c_void_p(call.ctypes.data), *grid, launch.block, launch.shared)
 
-    return run
+
+def _workspace(spec, shapes):
+    """It starts as NaN."""
+    return np.full(max(Size.of(spec.workspace).evaluate(shapes), 1), 0xFF, np.uint8)

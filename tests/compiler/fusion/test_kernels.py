@@ -11,10 +11,9 @@ import pytest
 from tests import networks
 from tests.compiler.fusion import graphs, running
 from trtx.compiler import config, model, passes
-from trtx.compiler.fusion import schedules, timing, workers
+from trtx.compiler.fusion import schedules, workers
 from trtx.compiler.fusion.chains import Candidates
 from trtx.compiler.fusion.schedules import Workload
-from trtx.nvidia import cuda
 
 SYMBOLS = {"batch": 2}
 
@@ -44,12 +43,12 @@ def small_head(folder, name):
 
 @pytest.mark.parametrize("seed", [1, 4, 5])
 def test_a_random_chain_equals_the_reference_when_emulated(tmp_path, seed):
-    check_a_random_chain(running.emulated(tmp_path), graphs.ORIN, seed)
+    check_a_random_chain(running.Emulated(tmp_path), graphs.ORIN, seed)
 
 
 @pytest.mark.parametrize("name", ["yolov5", "yolov8-pose"])
 def test_a_head_is_decoded_when_emulated(tmp_path, name):
-    check_a_head(running.emulated(tmp_path), graphs.ORIN, small_head(tmp_path, name))
+    check_a_head(running.Emulated(tmp_path), graphs.ORIN, small_head(tmp_path, name))
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_87", "sm_89", "sm_90", "sm_120"])
@@ -60,15 +59,6 @@ def test_kernels_compile_for_every_supported_gpu(architecture):
         (_, schedule), *_ = schedules.ranked(group, Workload.of(group, {"batch": 1}), graphs.GEFORCE)
         assert schedule.shared_bytes(group) <= graphs.GEFORCE.shared_bytes
         assert workers.compile_kernel(group, schedule, architecture).startswith(b"\x7fELF")
-
-
-@pytest.fixture(scope="module")
-def real():
-    """A function that runs a kernel on the GPU, and that GPU's description."""
-    driver = cuda.open_driver()
-    if int(driver.architecture[3:]) < 80:
-        pytest.skip("fused kernels need compute capability 8.0")
-    return running.on_gpu(driver), timing.describe_gpu(driver, 0)
 
 
 @pytest.mark.gpu
@@ -91,6 +81,8 @@ def test_random_chains_are_clean_under_the_sanitizer(tool):
         pytest.skip("compute-sanitizer is not installed")
     tests = [f"{__file__}::test_a_random_chain_equals_the_reference[{seed}]" for seed in range(12)]
     tests.append(f"{__file__}::test_a_head_is_decoded[yolov8-pose]")
+    tokens = __file__.replace("test_kernels.py", "test_token_kernels.py")
+    tests += [f"{tokens}::test_they_equal_the_reference[{name}]" for name in ("odd", "dfine", "rfdetr")]
     command = [
         sanitizer,
         "--tool",

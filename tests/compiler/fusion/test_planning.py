@@ -11,7 +11,7 @@ from tests import models
 from tests.compiler.fusion import graphs
 from trtx.compiler import config, model
 from trtx.compiler.backend import Backend
-from trtx.compiler.fusion import building, layer, native, schedules, source, timing
+from trtx.compiler.fusion import building, calls, native, schedules, source, timing
 from trtx.compiler.fusion.chains import Candidates
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
 from trtx.compiler.fusion.choosing import Chooser
@@ -40,7 +40,7 @@ def plain_schedule(group):
 def all_fused(graph):
     """In as few kernels as can be, with no cubins."""
     groups = Partitions(Candidates(graph)).best(lambda group: 1.0)
-    return layer.fuse(graph, [Fused(group, {1: Variant(plain_schedule(group), b"none")}) for group in groups])
+    return calls.fuse(graph, [Fused(group, {1: Variant(plain_schedule(group), b"none")}) for group in groups])
 
 
 @pytest.fixture
@@ -79,8 +79,8 @@ def test_a_layer_inside_a_kernel_can_still_be_tapped(detector):
     fused = all_fused(graphs.optimised(detector))
     recipe = lower(fused.with_outputs(["stem.bn", "head"]), TRT8)
     assert {"convolution_nd", "scale_nd", "plugin"} <= {step.method for step in recipe.steps}
-    assert "head" in layer.producer(fused, fused["head"].name).group.blocks
-    assert layer.producer(fused, "stem.bn") is None
+    assert "head" in calls.producer(fused, fused["head"].name).group.blocks
+    assert calls.producer(fused, "stem.bn") is None
 
 
 def test_a_run_takes_the_variant_of_the_nearest_batch(detector):

@@ -18,7 +18,7 @@ from trtx.analysis.probe.report import Comparison
 from trtx.compiler.backend import Backend
 from trtx.compiler.building import make_engine
 from trtx.compiler.fusion.building import as_last_built
-from trtx.compiler.fusion.layer import producer
+from trtx.compiler.fusion.calls import producer
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import Options, optimise, run_passes
 from trtx.compiler.passes import without_rounding

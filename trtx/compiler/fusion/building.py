@@ -10,6 +10,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.fusion.chains import Candidates
 from trtx.compiler.fusion.choice import Choice
 from trtx.compiler.fusion.choosing import Chooser, may_leave_int8
+from trtx.compiler.fusion.tokens import regions
 from trtx.compiler.model import Model
 from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine
@@ -94,7 +95,7 @@ def _chooser(model: Model, graph: Graph, backend: Backend) -> Chooser | None:
         log.debug("no fused kernels: %s", reason)
         return None
     candidates = Candidates(graph)
-    if not candidates.stages and not may_leave_int8(model, backend):
+    if not (candidates.stages or any(regions.find(graph)) or may_leave_int8(model, backend)):
         return None
     assert backend.driver is not None
     try:

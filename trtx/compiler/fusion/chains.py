@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from trtx.compiler.fusion.calls import Subgraph
 from trtx.compiler.fusion.stages import Finder, Part, Stage
 from trtx.graph import Graph, Node, Parameter, dims
 from trtx.graph.yolo import YoloDecode
@@ -101,7 +102,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(Subgraph):
     """What one kernel computes: a chain, or a chain for each level of a head, and then its decoding."""
 
     chains: tuple[Chain, ...]
@@ -115,10 +116,6 @@ class Group:
         """The graph's nodes that the kernel computes."""
         computed = [node for chain in self.chains for stage in chain.stages for node in stage.nodes]
         return list({node.name: node for node in (*computed, *self.outputs)}.values())
-
-    @property
-    def blocks(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(node.block for node in self.nodes))
 
 
 class Candidates:

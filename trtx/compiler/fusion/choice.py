@@ -38,6 +38,7 @@ class Choice(Record):
     """With no kernels, it says that TensorRT's own were as quick."""
 
     kernels: tuple[KernelChoice, ...] = ()
+    tokens: bool = False  # whether the graph's regions have token kernels
     fp16_blocks: tuple[str, ...] = ()  # those of an INT8 engine that are quicker fused
     milliseconds: float | None = None  # the whole engine's, at the first profile's opt shapes
     unfused_milliseconds: float | None = None
@@ -77,4 +78,8 @@ def _read(path: Path) -> Choice | None:
 @cache
 def _compiler_source() -> Sequence[bytes]:
     """Returns the files that decide what a schedule means, so that an upgrade of trtx times afresh."""
-    return [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.*")) if path.is_file()]
+    return [
+        path.read_bytes()
+        for path in sorted(Path(__file__).parent.rglob("*"))
+        if path.suffix in (".py", ".cu")
+    ]

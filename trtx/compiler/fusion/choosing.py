@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from trtx.compiler.backend import Backend
-from trtx.compiler.fusion import layer, native, timing, workers
+from trtx.compiler.fusion import calls, native, timing, workers
 from trtx.compiler.fusion.chains import Candidates, Group
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
 from trtx.compiler.fusion.layer import Fused, Variant
 from trtx.compiler.fusion.native import Timed
 from trtx.compiler.fusion.partition import Partitions
+from trtx.compiler.fusion.tokens import layer as tokens
 from trtx.compiler.fusion.tuning import Timer, Tuner
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import optimise
@@ -55,13 +56,24 @@ class Chooser:
                 )
                 for group, kernel, compiled in zip(groups, choice.kernels, cubins, strict=True)
             ]
-        return layer.fuse(graph, fused)
+            regions = [tokens.compiled(each, pool.compile_all) for each in self._token_programs(choice)]
+        return calls.fuse(graph, [*fused, *regions])
+
+    def _token_programs(self, choice: Choice) -> list[tokens.Scheduled]:
+        """Finds the regions among the choice's other kernels, since each of those is one layer too."""
+        if not choice.tokens:
+            return []
+        graph, candidates = self._with_fp16(choice.fp16_blocks)
+        graph = calls.fuse(graph, [Fused(kernel.group(candidates), {}) for kernel in choice.kernels])
+        (batch,) = dims.evaluate(graph.inputs[0].shape[:1], self._model.profiles[0][1])
+        return list(tokens.programs(graph, batch, self._gpu))
 
     def estimated(self) -> Choice:
         """Fuses all that can be, with the cost model's tiles."""
         with workers.started(self._gpu) as pool:
             tuners = self._tuners(pool, None)
-            return _choice(next(iter(tuners.values())).search(Partitions(self._candidates)), tuners, None)
+            groups = next(iter(tuners.values())).search(Partitions(self._candidates))
+            return _choice(groups, tuners, None).model_copy(update={"tokens": True})
 
     def tuned(self, make_engine: Callable[[Graph], Engine]) -> tuple[Choice, Engine]:
         driver, shapes = self._driver, self._opt_shapes()
@@ -87,6 +99,8 @@ class Chooser:
             choices = [_choice(groups, tuners, times) for groups in options]
             if may_leave_int8(self._model, self._backend):
                 choices += self._instead_of_int8(tuners, native.by_block(self._graph, layers))
+            with_tokens = (choice.model_copy(update={"tokens": True}) for choice in choices or [Choice()])
+            choices += [choice for choice in with_tokens if self._token_programs(choice)]
             log.debug("timed the kernels in %.1f s", time.monotonic() - started)
             engines = [make_engine(self.applied(choice)) for choice in choices]
             plans = [baseline, *(Plan(engine, driver) for engine in engines)]
@@ -120,19 +134,20 @@ class Chooser:
         return self._graphs[blocks]
 
     def record(self, choice: Choice) -> manifest.FusionInfo:
-        kernels = []
-        for kernel in choice.kernels:
-            group = kernel.group(self._with_fp16(choice.fp16_blocks)[1])
-            kernels.append(
-                manifest.FusedKernelInfo(
-                    name=layer.name_of(group),
-                    blocks=group.blocks,
-                    layers=len(group.nodes),
-                    microseconds=kernel.microseconds,
-                    unfused_microseconds=kernel.unfused_microseconds,
-                )
+        def info(group: calls.Subgraph, **times: float | None) -> manifest.FusedKernelInfo:
+            return manifest.FusedKernelInfo(
+                name=group.layer_name, blocks=group.blocks, layers=len(group.nodes), **times
             )
-        return manifest.FusionInfo(kernels=tuple(kernels), **choice.model_dump(exclude={"kernels"}))
+
+        candidates = self._with_fp16(choice.fp16_blocks)[1]
+        kernels = [
+            info(
+                x.group(candidates), microseconds=x.microseconds, unfused_microseconds=x.unfused_microseconds
+            )
+            for x in choice.kernels
+        ]
+        kernels += [info(each.program.region) for each in self._token_programs(choice)]
+        return manifest.FusionInfo(kernels=tuple(kernels), **choice.model_dump(exclude={"kernels", "tokens"}))
 
     def _opt_shapes(self) -> list[dict[str, tuple[int, ...]]]:
         return [{name: shapes.opt for name, shapes in profile.items()} for profile in self._model.ranges]

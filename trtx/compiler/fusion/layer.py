@@ -1,4 +1,4 @@
-"""The op of a fused kernel, and the pass that puts such ops into a graph."""
+"""The op of a chain's fused kernel, and the plugin layer that it becomes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trtx.compiler.fusion import source
+from trtx.compiler.fusion.calls import FusedCall
 from trtx.compiler.fusion.chains import Group
 from trtx.compiler.fusion.schedules import Schedule
-from trtx.graph import Graph, Node, Parameter, Shape, make_node, ops
-from trtx.graph.types import TensorSpec
+from trtx.graph import Parameter, Shape, ops
 from trtx.graph.yolo import YoloDecode
-from trtx.nvidia.plugins import BuiltInCall, Format, Launch, LayerSpec, Output, Size, Use
+from trtx.nvidia.plugins import Format, Launch, LayerSpec, Output, Size, Use
 from trtx.nvidia.plugins.fused import FUSED_BLOCK
 from trtx.nvidia.plugins.spec import MAX_BATCH
 
@@ -27,14 +27,11 @@ class Variant:
 
 
 @dataclass(frozen=True, eq=False)
-class Fused(BuiltInCall):
+class Fused(FusedCall):
     """A group's kernel, compiled for one or more batches. A run takes the one whose batch is nearest."""
 
     group: Group = field(repr=False)
     variants: Mapping[int, Variant]
-
-    def results(self, *inputs: TensorSpec) -> tuple[TensorSpec, ...]:
-        return tuple(node.results[0] for node in self.group.outputs)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -59,10 +56,6 @@ class Fused(BuiltInCall):
         return spec_of(self.group, launches, b"".join(offsets))
 
 
-def name_of(group: Group) -> str:
-    return f"{group.outputs[-1].name}#fused"
-
-
 def launch_of(group: Group, variant: Variant) -> Launch:
     """The grid has a row for each image, and in it each chain's blocks in turn."""
     blocks = Size.of(0)
@@ -84,36 +77,3 @@ def spec_of(group: Group, launches: Iterable[Launch], weights: bytes) -> LayerSp
     layout = Format.FLOAT if group.decode else Format.HALF_CHANNELS_LAST
     outputs = (Output(layout, tuple(Size.of(size, inputs) for size in node.shape)) for node in group.outputs)
     return LayerSpec((Format.HALF_CHANNELS_LAST,), tuple(outputs), tuple(launches), weights=weights)
-
-
-def fuse(graph: Graph, kernels: Iterable[Fused]) -> Graph:
-    """Has these kernels give the results that other layers read. The nodes within them stay, to be probed."""
-    nodes = dict(graph.by_name)
-    for kernel in kernels:
-        last = kernel.group.outputs[-1]
-        call = make_node(name_of(kernel.group), kernel, kernel.group.inputs, last.origin, last.block)
-        nodes[call.name] = replace(call, dtype=last.dtype)
-        for index, node in enumerate(kernel.group.outputs):
-            nodes[node.name] = replace(node, op=ops.Item(index), inputs=(call.name,))
-    return replace(graph, nodes=_in_order(nodes))
-
-
-def producer(graph: Graph, name: str) -> Fused | None:
-    """Returns the kernel that gives a node's result, or the tensor that the node takes a slice of."""
-    node = graph.by_name[name]
-    while isinstance(node.op, ops.Item | ops.Slice | ops.Shuffle):
-        node = graph.by_name[node.inputs[0]]
-    return node.op if isinstance(node.op, Fused) else None
-
-
-def _in_order(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
-    """Puts each node after its inputs, and otherwise keeps the order."""
-    placed: dict[str, Node] = {}
-    waiting = list(nodes)[::-1]
-    while waiting:
-        node = nodes[waiting[-1]]
-        if missing := [name for name in node.inputs if name not in placed]:
-            waiting += reversed(missing)
-        else:
-            placed.setdefault(waiting.pop(), node)
-    return tuple(placed.values())

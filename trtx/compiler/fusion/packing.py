@@ -26,17 +26,23 @@ def pack(stage: Stage, n: int, values: ops.Values) -> bytes:
     parts = np.split(weight.reshape(stage.channels, -1, stage.taps), ends, axis=1)
     spare = -stage.channels % 8
     weight = np.concatenate([np.pad(x, [(0, spare), (0, -x.shape[1] % 16), (0, 0)]) for x in parts], axis=1)
+    return fragments(weight, np.pad(bias, (0, spare)), n)
+
+
+def fragments(weight: np.ndarray, bias: np.ndarray, n: int) -> bytes:
+    """Lays out a weight of [outputs, inputs, taps], with multiples of 8 * n outputs and of 16 inputs."""
+    _, inputs, taps = weight.shape
     order = (np.arange(0, len(weight), 8 * n)[:, None] + _channel_order(n)).ravel()
     with np.errstate(over="ignore"):
         # From warp, block, column, step, half, lane in the column, pair, tap
-        fragments = weight[order].astype(np.float16).reshape(-1, n, 8, stage.steps, 2, 4, 2, stage.taps)
-    warps = len(fragments)
+        halves = weight[order].astype(np.float16).reshape(-1, n, 8, inputs // 16, 2, 4, 2, taps)
+    warps = len(halves)
     # To warp, tap and step, block, lane, the lane's four values
-    fragments = fragments.transpose(0, 7, 3, 1, 2, 5, 4, 6).reshape(warps, -1, n, 32, 4)
+    halves = halves.transpose(0, 7, 3, 1, 2, 5, 4, 6).reshape(warps, -1, n, 32, 4)
     # A lane fetches its values for two blocks at once.
-    pairs = [fragments[:, :, first : first + 2].swapaxes(2, 3) for first in range(0, n, 2)]
+    pairs = [halves[:, :, first : first + 2].swapaxes(2, 3) for first in range(0, n, 2)]
     steps = np.concatenate([pair.reshape(*pair.shape[:2], -1) for pair in pairs], axis=2)
-    biases = np.pad(bias, (0, spare))[order].astype(np.float32).reshape(warps, -1)
+    biases = bias[order].astype(np.float32).reshape(warps, -1)
     return np.concatenate([biases.view(np.uint8), steps.reshape(warps, -1).view(np.uint8)], axis=1).tobytes()
 
 

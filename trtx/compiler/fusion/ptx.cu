@@ -26,6 +26,8 @@ __device__ inline void prefetch(unsigned (&a)[2], unsigned (&b)[2], const char* 
     asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a[0]), "=r"(a[1]), "=r"(b[0]), "=r"(b[1]) : "l"(from));
 }
 
+__device__ inline void prefetch_to_l2(const char* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // Starts to fill 16 bytes of shared memory: `bytes` of them from global memory, and the rest with zeros.
 __device__ inline void copy_async(int offset, const char* from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset)), "l"(from), "r"(bytes) : "memory");
@@ -65,5 +67,10 @@ __device__ inline unsigned max_halves(unsigned a, unsigned b) {
 
 __device__ inline float fast_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+__device__ inline float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }

@@ -20,10 +20,16 @@ from trtx.nvidia.plugins.definition import cuda_source
 from trtx.nvidia.plugins.spec import CUBIN_INPUTS, CUBIN_OUTPUTS
 from trtx.nvidia.plugins.yolo_layer import HEADS
 
+# Every kernel's one parameter, which spec.cu fills in.
+CALL = f"""\
+struct Tensor {{ void* data; int height, width; }};
+struct Call {{ const char* weights; Tensor inputs[{CUBIN_INPUTS}], outputs[{CUBIN_OUTPUTS}];
+              void* workspace; long long batch; }};"""
+
 
 @cache
 def library(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
 def kernel(group: Group, schedule: Schedule) -> str:
@@ -31,9 +37,7 @@ def kernel(group: Group, schedule: Schedule) -> str:
     block = schedule.block
     lines = [
         f"constexpr int WARPS = {block.warps};",
-        "struct Tensor { void* data; int height, width; };",
-        f"struct Call {{ const char* weights; Tensor inputs[{CUBIN_INPUTS}], outputs[{CUBIN_OUTPUTS}];",
-        "              void* workspace; long long batch; };",
+        CALL,
         library("tiles.cu"),
     ]
     if group.decode:

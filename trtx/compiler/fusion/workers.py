@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import loky
 
@@ -17,10 +18,13 @@ from trtx.nvidia.cuda import nvrtc
 from trtx.nvidia.cuda.interface import cached_cubin
 
 
-def compile_kernel(group: Group, schedule: Schedule, architecture: str) -> bytes:
+def compile_source(text: str, architecture: str) -> bytes:
     compiler = nvrtc.find(architecture)
-    text = source.library("ptx.cu") + source.kernel(group, schedule)
-    return cached_cubin(text, architecture, str(compiler), compiler.compile)
+    return cached_cubin(source.library("ptx.cu") + text, architecture, str(compiler), compiler.compile)
+
+
+def compile_kernel(group: Group, schedule: Schedule, architecture: str) -> bytes:
+    return compile_source(source.kernel(group, schedule), architecture)
 
 
 class Workers:
@@ -42,6 +46,9 @@ class Workers:
             work = self._pool.submit(compile_kernel, _bare(group), schedule, self._gpu.architecture)
             self._cubins[group, schedule] = work
         return self._cubins[group, schedule]
+
+    def compile_all(self, texts: Iterable[str]) -> Iterator[bytes]:
+        return self._pool.map(partial(compile_source, architecture=self._gpu.architecture), texts)
 
 
 @contextmanager
