@@ -55,22 +55,26 @@ def make_real(coco, _):
     return f"hf:{DETR}", np.zeros((1, 1, SIDE, SIDE), np.uint8), {"map": torch.tensor(scoring.stats[0])}
 
 
+@pytest.mark.parametrize("fuse", ["off", "always"])
 @pytest.mark.parametrize("name", ["rtdetr_v2", "dfine", "dfine_nano", "rfdetr"])
-def test_a_tiny_detector_gives_pytorchs_objects(name, tensorrt, tmp_path):
+def test_a_tiny_detector_gives_pytorchs_objects(name, fuse, tensorrt, tmp_path):
     config, images, expected = imported(name, partial(make_tiny, name), tmp_path)
-    engine = trtx.build(config, precision="fp16", opt_level=0, batch=len(images), check=False)
+    engine = trtx.build(
+        config, precision="fp16", opt_level=0, batch=len(images), check=False, tuning={"fuse": fuse}
+    )
     rows = trtx.load(engine).infer({"images": images})["boxes"]
     boxes, scores = detrs.distances(rows, expected["rows"])
-    print(f"{name}: boxes {boxes.round(2)} px, scores {scores.round(4)}")
+    print(f"{name}, fuse={fuse}: boxes {boxes.round(2)} px, scores {scores.round(4)}")
     # Rounding may swap the last query that is chosen for another, whose rows then have no match.
     assert np.quantile(boxes, 0.75) < 0.5, (rows, expected["rows"])
     assert np.quantile(scores, 0.75) < 0.01, (rows, expected["rows"])
 
 
-def test_real_detr_scores_as_in_pytorch(tensorrt, data, tmp_path):
+@pytest.mark.parametrize("fuse", ["off", "always"])
+def test_real_detr_scores_as_in_pytorch(fuse, tensorrt, data, tmp_path):
     coco = data / "images" / "coco50"
     config, _, expected = imported("detr-resnet-50", partial(make_real, coco), tmp_path)
-    engine = trtx.build(config, precision="fp16", opt_level=0, check=False)
+    engine = trtx.build(config, precision="fp16", opt_level=0, check=False, tuning={"fuse": fuse})
     ours = evaluate(engine, coco / "val2017", coco / ANNOTATIONS, iou=1).metrics["box_map"]
-    print(f"DETR's mAP: {ours:.4f}, and {expected['map']:.4f} in PyTorch")
+    print(f"DETR's mAP with fuse={fuse}: {ours:.4f}, and {expected['map']:.4f} in PyTorch")
     assert ours == pytest.approx(float(expected["map"]), abs=0.005)

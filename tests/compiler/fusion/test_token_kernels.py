@@ -2,14 +2,28 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
+from tests import models
 from tests.compiler.fusion import graphs, running, token_graphs
 from trtx.compiler.fusion import workers
 from trtx.compiler.fusion.tokens import layer, source
 
 NETWORKS = ["odd", *token_graphs.DETECTORS]
 FULL_WIDTH = {"width": 256, "heads": 8, "ffn": 1024, "queries": 100, "classes": 80}
+RANKING = """\
+netdef: 1
+inputs:
+  x: [40, 8]
+  scores: [1100]
+layers:
+  best as highest, places: topk(scores, k=40)
+  q: Linear(x * unsqueeze(highest, axis=2), c=8)
+  y: attention(q, q, q, heads=1)
+outputs: [y, places]
+"""
 
 
 def check(run, gpu, folder, name, **params):
@@ -53,3 +67,20 @@ def test_they_equal_the_reference_at_full_width(real, tmp_path, name):
 )
 def test_attention_takes_any_number_of_tokens_and_heads(real, tmp_path, tokens, heads, features):
     check(*real, tmp_path, "odd", tokens=tokens, heads=heads, features=features)
+
+
+@pytest.mark.parametrize("where", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_top_k_takes_the_first_of_equal_scores_and_nan_before_all(tmp_path, request, where):
+    run, gpu = (
+        (running.Emulated(tmp_path), graphs.ORIN) if where == "emulated" else request.getfixturevalue("real")
+    )
+    graph = token_graphs.optimised(models.write(tmp_path, "ranking", RANKING, "batch: 4\n"))
+    (scheduled,) = layer.programs(graph, 4, gpu)
+    call = layer.compiled(scheduled, lambda texts: map(run.compile, texts))
+    scores = np.random.default_rng(0).normal(0, 1, (4, 1100)).astype(np.float32)
+    scores[1], scores[2] = scores[1].round() + 0.0, -np.inf
+    scores[3, [700, 5]] = np.nan, np.inf
+    inputs = {"scores": scores, "x": np.zeros((4, 40, 8), np.float32)}
+    given = token_graphs.outputs(run, call, {x.name: np.zeros(x.shape) for x in call.group.outputs} | inputs)
+    expected = torch.from_numpy(scores).sort(descending=True, stable=True).indices[:, :40]
+    np.testing.assert_array_equal(given[graph.outputs["places"]], expected)

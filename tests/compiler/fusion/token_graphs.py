@@ -87,12 +87,13 @@ def check(run, graph, gpu, batch=2):
     assert found
     for scheduled in found:
         call = layer.compiled(scheduled, lambda texts: map(run.compile, texts))
-        given = _outputs(run, call, values)
+        given = outputs(run, call, values)
         _compare(graph, call.group, values, given)
     return found
 
 
-def _outputs(run, call, values):
+def outputs(run, call, values):
+    """Runs a region's layer. `values` has its inputs, and the shapes of its outputs."""
     region = call.group
     nodes = [*region.inputs, *region.outputs]
     formats = [call.spec.format(index, len(region.inputs)) for index in range(len(nodes))]
@@ -101,10 +102,10 @@ def _outputs(run, call, values):
         for node, layout in zip(nodes, formats, strict=True)
     ]
     arrays = [view.astype(layout.dtype, order="C") for view, layout in zip(views, formats, strict=True)]
-    inputs, outputs = arrays[: len(region.inputs)], arrays[len(region.inputs) :]
-    for array in outputs:
+    inputs, results = arrays[: len(region.inputs)], arrays[len(region.inputs) :]
+    for array in results:
         array.view(np.uint8).fill(0xFF)
-    run(call.spec, inputs, outputs, [values[node.name].shape for node in nodes])
+    run(call.spec, inputs, results, [values[node.name].shape for node in nodes])
     return {
         node.name: np.moveaxis(array, -1, 1) if layout == Format.HALF_CHANNELS_LAST else array
         for node, array, layout in list(zip(nodes, arrays, formats, strict=True))[len(inputs) :]

@@ -19,16 +19,22 @@ __device__ inline void attend(Queries queries, Keys keys, Values values, float s
             q[n / 4][n % 4] = to_halves(queries(t, i), queries(t, i + 1));
         }
         float sums[OF_VALUE][4] = {}, peaks[2] = {lowest(), lowest()}, totals[2] = {};
-#pragma unroll 1
-        for (unsigned start = 0; start < Keys::count; start += 8 * BLOCKS) {
+        struct {
             Halves<OF_KEY> k[BLOCKS];
             Halves<OF_VALUE> v[2 * BLOCKS];
+        } next;
+        const auto fetch = [&](unsigned start) {
 #pragma unroll
-            for (unsigned n = 0; n < BLOCKS; ++n) k[n] = keys.template halves<OF_KEY>(start + 8 * n + quad, head + member * OF_KEY);
+            for (unsigned n = 0; n < BLOCKS; ++n) next.k[n] = keys.template halves<OF_KEY>(start + 8 * n + quad, head + member * OF_KEY);
 #pragma unroll
             for (unsigned n = 0; n < 2 * BLOCKS; ++n)
-                v[n] = values.template halves<OF_VALUE>(start + n / 2 * 8 + 2 * member + n % 2, head + quad * OF_VALUE);
-
+                next.v[n] = values.template halves<OF_VALUE>(start + n / 2 * 8 + 2 * member + n % 2, head + quad * OF_VALUE);
+        };
+        fetch(0);
+#pragma unroll 1
+        for (unsigned start = 0; start < Keys::count; start += 8 * BLOCKS) {
+            const auto [k, v] = next;
+            fetch(start + 8 * BLOCKS);
             float scores[BLOCKS][4] = {};
 #pragma unroll
             for (unsigned n = 0; n < BLOCKS * STEPS; ++n) {
@@ -80,10 +86,13 @@ __device__ inline void attend(Queries queries, Keys keys, Values values, float s
 }
 
 // One map of deformable attention, whose channels from START are each sampled at POINTS positions.
-// Returns a function that adds those samples to the sums of 8 channels, and moves `sample` past them.
 template <int HEIGHT, int WIDTH, unsigned START, unsigned POINTS, class Map>
-__device__ inline auto level(Map map) {
-    return [=](float (&sums)[8], auto positions, auto weights, unsigned t, unsigned& sample, unsigned channel) {
+struct Level {
+    Map map;
+
+    // Adds its samples to the sums of 8 channels, and moves `sample` past them.
+    template <class Positions, class Weights>
+    __device__ void add(float (&sums)[8], Positions positions, Weights weights, unsigned t, unsigned& sample, unsigned channel) const {
 #pragma unroll 4
         for (unsigned point = 0; point < POINTS; ++point, ++sample) {
             const float x = fmaf(positions(t, 2 * sample), WIDTH, -.5f), y = fmaf(positions(t, 2 * sample + 1), HEIGHT, -.5f);
@@ -99,8 +108,8 @@ __device__ inline auto level(Map map) {
                 for (unsigned n = 0; n < 8; ++n) sums[n] = fmaf(share, to_float(pixel.bits[n]), sums[n]);
             }
         }
-    };
-}
+    }
+};
 
 // A thread takes 8 channels of one head of one query through every level.
 template <unsigned HEADS, unsigned FEATURES, unsigned SAMPLES, class Positions, class Weights, class Write, class... Levels>
@@ -111,7 +120,7 @@ __device__ inline void attend_at_points(Positions positions, Weights weights, Wr
         const unsigned t = first_token() + item / VECTORS, channel = item % VECTORS * 8;
         unsigned sample = channel / FEATURES * SAMPLES;
         float sums[8] = {};
-        (levels(sums, positions, weights, t, sample, channel), ...);
+        (levels.add(sums, positions, weights, t, sample, channel), ...);
 #pragma unroll
         for (unsigned n = 0; n < 8; ++n) write(t, channel + n, sums[n]);
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -95,14 +96,15 @@ def _broadcast(node: Node, source: Node) -> str:
 
 
 def _joined(node: Node, axis: int, sources: Sequence[Node], readers: Sequence[str]) -> str:
-    whole, start, branches = math.prod(sizes(node)[axis - 1 :]), 0, list[str]()
-    for x, read in zip(sources, readers, strict=True):
-        if axis == 1:
-            length, place = sizes(x)[0], "t"
-            value = f"{read}(t - {start}, i)"
+    whole = math.prod(sizes(node)[axis - 1 :])
+    lengths = [sizes(x)[0] if axis == 1 else math.prod(sizes(x)[axis - 1 :]) for x in sources]
+    starts = itertools.accumulate([0, *lengths])
+    value = ""
+    for read, length, start in zip(readers, lengths, starts, strict=False):
+        if axis == 1:  # any token is safe to read, so no load need wait on a branch
+            part = f"{read}(t - {start}, i)"
+            value = f"either(t >= {start}, {part}, {value})" if value else part
         else:
-            length, place = math.prod(sizes(x)[axis - 1 :]), f"i % {whole}"
-            value = f"{read}(t, i / {whole} * {length} + {place} - {start})"
-        start += length
-        branches.append(value if len(branches) == len(sources) - 1 else f"{place} < {start} ? {value}")
-    return " : ".join(branches)
+            part = f"{read}(t, i / {whole} * {length} + i % {whole} - {start})"
+            value = f"i % {whole} >= {start} ? {part} : {value}" if value else part
+    return value

@@ -19,7 +19,7 @@ from trtx.compiler.fusion.tokens.regions import Region, maps_read
 from trtx.graph import Node, Op, dims, ops
 
 ROWS = (64, 32, 16)  # how many tokens a block may take; the tensor cores multiply 16 at once
-SELECTION_BYTES = 256  # of shared memory for a top-k across tokens, beside 8 for each that it selects
+SELECTION_BYTES = 1040  # of shared memory for a top-k across tokens, beside 8 for each candidate
 _ALIGNMENT = 256
 _VIEWS = (ops.Shuffle, ops.Slice, ops.Concat, ops.Cast, FromMap, ToMap)
 _POINTWISE = (ops.Elementwise, ops.Activation, ops.Gather)
@@ -58,6 +58,11 @@ def features(node: Node) -> int:
 
 def item_bytes(node: Node) -> int:
     return np.dtype(node.data_type).itemsize
+
+
+def candidates(k: int) -> int:
+    """Returns how many tokens a top-k may sort. With some to spare, it need not find the exact k-th value."""
+    return k + k // 4
 
 
 class Program:
@@ -165,7 +170,7 @@ class Program:
         """Gives a tile to each result that a later step reads, in the first gap that is free until then."""
         last_use = {name: index for index, node in enumerate(steps) for name in self._read([node])}
         selected = [node.op.k for node in steps if isinstance(node.op, ops.TopK) and node.op.axis == 1]
-        reserved = end = _aligned(SELECTION_BYTES + 8 * max(selected)) if selected else 0
+        reserved = end = _aligned(SELECTION_BYTES + 8 * candidates(max(selected))) if selected else 0
         tiles: dict[str, Tile] = {}
         for index, step in enumerate(steps):
             for node in results_of(step, steps):

@@ -15,6 +15,7 @@ from trtx.compiler.fusion.tokens.program import (
     SELECTION_BYTES,
     Kernel,
     Program,
+    candidates,
     features,
     item_bytes,
     results_of,
@@ -82,16 +83,18 @@ class _Writer:
             case ops.Reduce(kind):
                 call = f"reduce<{groups}, {kind.title()}>({self._reader(x)}"
             case ops.TopK(k, axis):
-                function = f"select_tokens<{length}, {k}>" if axis == 1 else f"select_features<{groups}, {k}>"
+                across = f"select_tokens<{length}, {k}, {candidates(k)}>"
+                function = across if axis == 1 else f"select_features<{groups}, {k}>"
                 call = f"{function}({self._reader(x)}, {self._writer(results[1:])}"
             case Attention(heads, scale):
                 operands = ", ".join(map(self._reader, sources))
                 call = f"attend<{heads}, {length // heads}>({operands}, float({scale!r})"
             case DeformableAttention(heads, points, starts):
-                levels = (
-                    f"level<{y.shape[2]}, {y.shape[3]}, {start}, {count}>({self._reader(y)})"
+                levels = [
+                    f"Level<{y.shape[2]}, {y.shape[3]}, {start}, {count}, decltype({read})>{{{read}}}"
                     for y, start, count in zip(sources[2:], starts, points, strict=True)
-                )
+                    for read in [self._reader(y)]
+                ]
                 operands = ", ".join(map(self._reader, sources[:2]))
                 call = f"attend_at_points<{heads}, {features(node) // heads}, {sum(points)}>({operands}"
                 write = ", ".join([write, *levels])

@@ -13,6 +13,8 @@ __device__ constexpr unsigned ceil_div(unsigned a, unsigned b) { return (a + b -
 __device__ inline float larger(float a, float b) { return a != a || a > b ? a : b; }
 __device__ inline float smaller(float a, float b) { return a != a || a < b ? a : b; }
 
+__device__ inline float either(bool first, float a, float b) { return first ? a : b; }
+
 struct Half {
     unsigned short bits;
     __device__ explicit Half(float x) : bits(to_halves(x, 0.f)) {}

@@ -28,11 +28,11 @@ __device__ inline void select_features(Read read, WriteIndex write_index, Write 
 
 // The K largest of COUNT tokens. Every block finds them all, which costs less than a kernel to itself,
 // and keeps its own ranks. It uses the start of shared memory, which program.py leaves free.
-template <unsigned COUNT, unsigned K, class Read, class WriteIndex, class Write>
+template <unsigned COUNT, unsigned K, unsigned ROOM, class Read, class WriteIndex, class Write>
 __device__ inline void select_tokens(Read read, WriteIndex write_index, Write write) {
     constexpr unsigned EACH = ceil_div(COUNT, THREADS);
-    static_assert(4 * (2 * WARPS + 1) <= SELECTION_BYTES, "the counters lie before the keys");
-    unsigned *counts = (unsigned*)shared, *taken = counts + 2 * WARPS, orders[EACH];
+    static_assert(4 * 257 <= SELECTION_BYTES && THREADS > 256, "the counters lie before the keys, and a thread clears each");
+    unsigned *bins = (unsigned*)shared, *taken = bins + 256, orders[EACH];
     Key* chosen = (Key*)(shared + SELECTION_BYTES);
     const unsigned lane = threadIdx.x % 32;
     const auto key = [&](unsigned n) { return key_of(orders[n], n * THREADS + threadIdx.x); };
@@ -41,21 +41,28 @@ __device__ inline void select_tokens(Read read, WriteIndex write_index, Write wr
         const unsigned t = n * THREADS + threadIdx.x, order = ordered(read(t, 0));
         orders[n] = t < COUNT ? order : 0;
     }
-    if (threadIdx.x == 0) *taken = 0;
 
-    // Finds, bit by bit, a threshold that exactly K keys reach.
+    // A radix select: finds, byte by byte, a threshold that K to ROOM keys reach.
     Key threshold = 0;
+    unsigned reaching = ~0u, above = 0;  // `above` counts the keys that are larger in the bytes found so far
 #pragma unroll 1
-    for (unsigned bit = 63, reaching = 0; reaching != K; --bit) {
-        const Key trial = threshold | Key(1) << bit;
-        unsigned own = 0, *turn = counts + bit % 2 * WARPS;
-#pragma unroll 64
-        for (unsigned n = 0; n < EACH; ++n) own += key(n) >= trial;
-        own = __reduce_add_sync(ALL_LANES, own);
-        if (lane == 0) turn[threadIdx.x / 32] = own;
+    for (unsigned shift = 56; reaching > ROOM; shift -= 8) {
+        if (threadIdx.x <= 256) bins[threadIdx.x] = 0;
         __syncthreads();
-        reaching = __reduce_add_sync(ALL_LANES, lane < WARPS ? turn[lane] : 0);
-        if (reaching >= K) threshold = trial;
+#pragma unroll 64
+        for (unsigned n = 0; n < EACH; ++n)
+            if (const Key digit = (key(n) ^ threshold) >> shift; digit < 256) atomicAdd(bins + digit, 1);
+        __syncthreads();
+        const auto at_least = [&](unsigned digit) {
+            unsigned own = 0;
+            for (unsigned n = 0; n < 8; ++n) own += 32 * n + lane >= digit ? bins[32 * n + lane] : 0;
+            return above + __reduce_add_sync(ALL_LANES, own);
+        };
+        unsigned digit = 0;
+        for (unsigned bit = 128; bit; bit /= 2)
+            if (at_least(digit | bit) >= K) digit |= bit;
+        threshold |= Key(digit) << shift, reaching = at_least(digit), above = at_least(digit + 1);
+        __syncthreads();
     }
 #pragma unroll 64
     for (unsigned n = 0; n < EACH; ++n)
@@ -63,13 +70,13 @@ __device__ inline void select_tokens(Read read, WriteIndex write_index, Write wr
     __syncthreads();
 
 #pragma unroll 1
-    for (unsigned place = threadIdx.x; place < ceil_div(K, ROWS) * ROWS; place += THREADS) {
-        unsigned rank = place, index = 0;  // the rows past the last rank get any token
-        if (place < K) {
+    for (unsigned place = threadIdx.x; place < max(reaching, first_token() + ROWS); place += THREADS) {
+        unsigned rank = place, index = 0;  // the rows past the last key get any token
+        if (place < reaching) {
             const Key own = chosen[place];
             rank = 0, index = ~unsigned(own);
 #pragma unroll 8
-            for (unsigned other = 0; other < K; ++other) rank += chosen[other] > own;
+            for (unsigned other = 0; other < reaching; ++other) rank += chosen[other] > own;
         }
         if (rank - first_token() < ROWS) write(rank, 0, read(index, 0)), write_index(rank, 0, index);
     }
