@@ -12,7 +12,7 @@ from trtx.compiler.fusion import workers
 from trtx.compiler.fusion.tokens import layer, source
 
 NETWORKS = ["odd", *token_graphs.DETECTORS]
-FULL_WIDTH = {"width": 256, "heads": 8, "ffn": 1024, "queries": 100, "classes": 80}
+FULL_WIDTH = {"width": 256, "heads": 8, "ffn": 1024, "queries": 90, "classes": 80}
 RANKING = """\
 netdef: 1
 inputs:

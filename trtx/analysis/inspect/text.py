@@ -115,7 +115,7 @@ def engine_text(report: EngineReport) -> Iterator[str]:
             ["kernel", "blocks", ">layers", ">us", ">us unfused"],
             (
                 [
-                    *(kernel.name, " ".join(kernel.blocks), str(kernel.layers)),
+                    *(kernel.name, _span(kernel.blocks), str(kernel.layers)),
                     *(f"{us:.1f}" if us else "" for us in (kernel.microseconds, kernel.unfused_microseconds)),
                 ]
                 for kernel in manifest.fusion.kernels
@@ -180,3 +180,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         colalign=["right" if headings[index].startswith(">") else "left" for index in used],
         disable_numparse=True,
     )
+
+
+def _span(blocks: Sequence[str]) -> str:
+    """Names the blocks of a fused kernel, or the ends of a long run of them, such as a DETR's decoder."""
+    return " ".join(blocks) if len(blocks) <= 4 else f"{blocks[0]} to {blocks[-1]}"

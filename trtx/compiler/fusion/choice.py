@@ -43,6 +43,13 @@ class Choice(Record):
     milliseconds: float | None = None  # the whole engine's, at the first profile's opt shapes
     unfused_milliseconds: float | None = None
 
+    @property
+    def saved_milliseconds(self) -> float | None:
+        """What its chains should save, by their own times, if TensorRT's for the same layers are known."""
+        times = [(kernel.unfused_microseconds, kernel.microseconds) for kernel in self.kernels]
+        savings = [theirs - ours for theirs, ours in times if theirs is not None and ours is not None]
+        return sum(savings) / 1000 if len(savings) == len(times) else None
+
 
 class ChoiceCache:
     """Keeps a graph's choice for each `build`, and its last one, which is what the probe examines."""

@@ -10,6 +10,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.fusion import calls, native, timing, workers
 from trtx.compiler.fusion.chains import Candidates, Group
 from trtx.compiler.fusion.choice import Choice, ChoiceCache, KernelChoice
+from trtx.compiler.fusion.contest import Contest
 from trtx.compiler.fusion.layer import Fused, Variant
 from trtx.compiler.fusion.native import Timed
 from trtx.compiler.fusion.partition import Partitions
@@ -24,7 +25,6 @@ from trtx.nvidia.engines.plan import Plan
 
 log = logging.getLogger(__name__)
 
-MIN_GAIN = 1.03  # less is within the noise between two builds, and not worth a plugin
 COPY_ALLOWANCE = 100  # microseconds for each millisecond of the unfused engine, so a tenth of it
 OTHER_BATCH_TRIALS = 4  # schedules timed for each kernel at the min and max batch
 
@@ -56,13 +56,12 @@ class Chooser:
                 )
                 for group, kernel, compiled in zip(groups, choice.kernels, cubins, strict=True)
             ]
-            regions = [tokens.compiled(each, pool.compile_all) for each in self._token_programs(choice)]
+            programs = self._token_programs(choice) if choice.tokens else []
+            regions = [tokens.compiled(each, pool.compile_all) for each in programs]
         return calls.fuse(graph, [*fused, *regions])
 
     def _token_programs(self, choice: Choice) -> list[tokens.Scheduled]:
         """Finds the regions among the choice's other kernels, since each of those is one layer too."""
-        if not choice.tokens:
-            return []
         graph, candidates = self._with_fp16(choice.fp16_blocks)
         graph = calls.fuse(graph, [Fused(kernel.group(candidates), {}) for kernel in choice.kernels])
         (batch,) = dims.evaluate(graph.inputs[0].shape[:1], self._model.profiles[0][1])
@@ -76,7 +75,7 @@ class Chooser:
             return _choice(groups, tuners, None).model_copy(update={"tokens": True})
 
     def tuned(self, make_engine: Callable[[Graph], Engine]) -> tuple[Choice, Engine]:
-        driver, shapes = self._driver, self._opt_shapes()
+        driver, shapes = self._driver, self._opt_shapes()[0]
         with workers.started(self._gpu) as pool, driver.current():
             tuners = self._tuners(pool, timing.KernelTimer(driver).microseconds)
             tuner, everything = next(iter(tuners.values())), Partitions(self._candidates)
@@ -84,8 +83,8 @@ class Chooser:
             log.info("building with TensorRT's own kernels, to compare fused ones with")
             unfused = make_engine(self._graph)
             baseline = Plan(unfused, driver)
-            (milliseconds,) = timing.engine_milliseconds([baseline], shapes[0])
-            layers = native.profile(baseline, shapes[0], milliseconds)
+            (milliseconds,) = timing.engine_milliseconds([baseline], shapes)
+            layers = native.profile(baseline, shapes, milliseconds)
             times = native.by_stage(self._candidates, layers)
             log.info("timing fused kernels; the result is cached, and `--set tuning.fuse=off` skips this")
             started = time.monotonic()
@@ -99,16 +98,15 @@ class Chooser:
             choices = [_choice(groups, tuners, times) for groups in options]
             if may_leave_int8(self._model, self._backend):
                 choices += self._instead_of_int8(tuners, native.by_block(self._graph, layers))
-            with_tokens = (choice.model_copy(update={"tokens": True}) for choice in choices or [Choice()])
-            choices += [choice for choice in with_tokens if self._token_programs(choice)]
             log.debug("timed the kernels in %.1f s", time.monotonic() - started)
-            engines = [make_engine(self.applied(choice)) for choice in choices]
-            plans = [baseline, *(Plan(engine, driver) for engine in engines)]
-            rows = [timing.engine_milliseconds(plans, each) for each in shapes]
-        gains = [min(row[0] / row[index] for row in rows) for index in range(len(plans))]
-        best = gains.index(max(gains)) if max(gains) >= MIN_GAIN else 0
-        measured = {"milliseconds": rows[0][best], "unfused_milliseconds": rows[0][0]}
-        return [Choice(), *choices][best].model_copy(update=measured), [unfused, *engines][best]
+            contest = Contest(unfused, lambda choice: make_engine(self.applied(choice)), self._milliseconds)
+            for choice in choices or [Choice()]:
+                contest.enter(choice, with_tokens=bool(self._token_programs(choice)))
+            return contest.winner()
+
+    def _milliseconds(self, engines: Sequence[Engine]) -> list[list[float]]:
+        plans = [Plan(engine, self._driver) for engine in engines]
+        return [timing.engine_milliseconds(plans, shapes) for shapes in self._opt_shapes()]
 
     def _instead_of_int8(self, tuners: Mapping[int, Tuner], int8: Mapping[str, float]) -> list[Choice]:
         """Offers to run in FP16 the blocks whose fused kernels are quicker than TensorRT's INT8 ones."""
@@ -146,7 +144,8 @@ class Chooser:
             )
             for x in choice.kernels
         ]
-        kernels += [info(each.program.region) for each in self._token_programs(choice)]
+        if choice.tokens:
+            kernels += [info(each.program.region) for each in self._token_programs(choice)]
         return manifest.FusionInfo(kernels=tuple(kernels), **choice.model_dump(exclude={"kernels", "tokens"}))
 
     def _opt_shapes(self) -> list[dict[str, tuple[int, ...]]]:
