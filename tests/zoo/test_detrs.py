@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import trtx
+from tests.compiler.fusion import graphs, running, token_graphs
 from tests.zoo import detrs
 from trtx import TrtxError, reference, tasks
 from trtx.compiler import config, model
@@ -169,3 +170,13 @@ def test_ultralytics_checkpoint(upstream, tmp_path, rtx):
     assert manifest.postprocess.iou == 1
     with pytest.raises(TrtxError, match="GELU, which upstream's RTDETRDecoder does not"):
         import_checkpoint(tmp_path / "changed.pt", tmp_path / "out")
+
+
+def test_ultralytics_decoder_and_encoder_each_become_token_kernels(upstream, tmp_path):
+    upstream(save_ultralytics, tmp_path)
+    graph = token_graphs.optimised(import_checkpoint(tmp_path / "best.pt", tmp_path / "out")).pruned()
+    (tmp_path / "kernels").mkdir()
+    encoder, decoder = token_graphs.check(running.Emulated(tmp_path / "kernels"), graph, graphs.ORIN, batch=1)
+    assert [len(x.shape) for x in (*encoder.program.region.inputs, *encoder.program.region.outputs)] == [4, 4]
+    assert {len(x.shape) for x in decoder.program.region.inputs} == {4}
+    assert graph["boxes"] in decoder.program.region.outputs

@@ -43,6 +43,15 @@ def test_a_detector_needs_none_of_tensorrts_layers_on_tokens_and_follows_its_bat
         assert np.quantile(boxes, 0.75) < 0.5 and np.quantile(scores, 0.75) < 0.01
 
 
+@pytest.mark.parametrize(
+    "line", ["layout: end2end", "precision: int8\ncalibration: {data}/images/calibration"]
+)
+def test_they_pass_the_builds_check_in_an_end2end_and_an_int8_engine(tmp_path, data, line):
+    detector = "task: detect\nlabels: [a, b, c, d, e]\npreprocess: {resize: stretch}\npostprocess: {iou: 1}\n"
+    engine = trtx.build(token_graphs.write(tmp_path, "rtdetr", ALWAYS + detector + line.format(data=data)))
+    assert "grid_sample" not in {layer.kind for layer in engine.manifest.layers}
+
+
 def test_a_network_with_no_convolution_is_timed_with_them_and_checked(tmp_path):
     path = models.write(tmp_path, "mixer", MIXER, "opt_level: 1\n")
     first, second = trtx.build(path), trtx.build(path)

@@ -8,8 +8,8 @@ from tests import models
 from tests.compiler.fusion import graphs, token_graphs
 from trtx.compiler import tensorrt as builder
 from trtx.compiler.fusion import calls
-from trtx.compiler.fusion.tokens import layer, regions
-from trtx.compiler.fusion.tokens.patterns import Attention, DeformableAttention, constants
+from trtx.compiler.fusion.tokens import constants, layer, regions
+from trtx.compiler.fusion.tokens.patterns import Attention, DeformableAttention
 from trtx.graph import ops
 from trtx.nvidia.nvinfer import Version
 
@@ -32,12 +32,12 @@ def fused(graph):
 )
 def test_a_real_time_detr_is_left_with_only_maps_and_one_layer_for_its_decoder(name, depth):
     graph = graphs.shipped(name)
-    _, decoder = regions.find(graph)
+    known, (_, decoder) = constants.find(graph), regions.find(graph)
     assert sum(isinstance(node.op, DeformableAttention) for node in decoder.steps) == depth
     left = [
         node for node in fused(graph).pruned().nodes if not isinstance(node.op, calls.FusedCall | ops.Item)
     ]
-    assert all(len(node.shape) == 4 for node in left if node.name not in constants(graph))
+    assert all(len(node.shape) == 4 for node in left if node.name not in known)
 
 
 @pytest.mark.parametrize("name", ["yolo11n", "yolo12n", "yolo26n", "dinov2_small"])

@@ -39,7 +39,8 @@ inputs:
 layers:
   q: Linear(x, c=heads * features)
   memory: Linear(cat(x, slice(x, axis=1, start=2, step=3), axis=1), c=heads * features, bias=false)
-  attended: attention(q, memory, relu(memory), heads=heads)
+  packed: chunk(Param(shape=[1, 2 * heads * features, heads * features]), n=2)
+  attended: attention(q, matmul(memory, packed[1] / 4, transpose=true), relu(memory), heads=heads)
   mixed: Linear(attended, c=heads * features) * slice(q, axis=1, start=4, stop=5)
   apart: reshape(mixed, to=[tokens, heads, features])
   shifted: flip(apart, axes=[1, 2]) + Param(shape=[1, tokens, 1, features]) * 2

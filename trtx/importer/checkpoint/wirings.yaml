@@ -309,7 +309,7 @@ define:
     fc1: fc1()
     fc2: ma + fc2()
   AIFI(x, *, normalize_before=false):
-    cells: permute(flatten(axis=2), to=[0, 2, 1])
+    cells: shuffle(to=[x.c, -1], second=[0, 2, 1])
     placed: cells + sine_positions(size=[x.h, x.w], c=x.c)
     ma.in_proj_weight as w: chunk(Param(shape=[1, 3 * x.c, x.c]), n=3)
     ma.in_proj_bias as b: chunk(Param(shape=[1, 1, 3 * x.c]), n=3, axis=2)

@@ -6,6 +6,7 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from trtx.compiler.fusion.tokens import constants
 from trtx.graph import Graph, Node, Op, Parameter, ops
 
 MAX_HEAD_FEATURES = 64  # of attention, whose sums stay in registers
@@ -53,19 +54,8 @@ class ToMap(Op):
 def collapsed(graph: Graph) -> Graph:
     """Returns the pruned graph, in which the last node of each pattern computes the whole of it."""
     matcher = _Matcher(graph)
-    known = constants(graph)
-    nodes = (node if node.name in known else matcher.collapsed(node) for node in graph.nodes)
-    return replace(graph, nodes=tuple(nodes)).pruned()
-
-
-def constants(graph: Graph) -> set[str]:
-    """Returns the nodes whose values and sizes are known at build time."""
-    found = set[str]()
-    for node in graph.nodes:
-        is_fixed = all(isinstance(size, int) for size in node.shape)
-        if is_fixed and not isinstance(node.op, ops.Input) and found.issuperset(node.inputs):
-            found.add(node.name)
-    return found
+    nodes = tuple(map(matcher.collapsed, graph.nodes))
+    return replace(graph, nodes=nodes, values=matcher.values).pruned()
 
 
 class _MismatchError(Exception):
@@ -85,7 +75,7 @@ def _fixed(node: Node, rank: int) -> list[int]:
 
 
 def _require_map(node: Node) -> None:
-    _require(_fixed(node, 4)[0] % 8 == 0 and node.dtype == "float16")
+    _require(_fixed(node, 4)[0] % 8 == 0 and node.data_type == "float16")
 
 
 Match = tuple[Op, list[Node]]
@@ -95,9 +85,12 @@ class _Matcher:
     """Each pattern is what a netdef's function expands to, read backwards from its result."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph, self._constants = graph, constants.find(graph)
+        self.values = dict(graph.values)  # to which the matrices that are cut from a weight are added
 
     def collapsed(self, node: Node) -> Node:
+        if node.name in self._constants:
+            return node
         for pattern in (self._projection, self._attention, self._deformable, self._from_map, self._to_map):
             with suppress(_MismatchError):
                 op, inputs = pattern(node)
@@ -117,9 +110,15 @@ class _Matcher:
     def _projection(self, node: Node) -> Match:
         activation = node.op if isinstance(node.op, ops.Activation) else None
         linear = self._graph.by_name[node.inputs[0]] if activation else node
-        if not isinstance(linear.op, ops.Linear) or linear.dtype != node.dtype:
-            raise _MismatchError
-        return Projection(linear.op, activation), self._operands(linear, linear.op)
+        _require(linear.dtype == node.dtype)
+        if isinstance(linear.op, ops.Linear):
+            return Projection(linear.op, activation), self._operands(linear, linear.op)
+        # PyTorch's MultiheadAttention has its three projections in one weight, of which this is a slice.
+        x, matrix = self._operands(linear, ops.MatMul(transpose=True))
+        _require(matrix.name in self._constants and matrix.shape[0] == 1)
+        weight = Parameter(f"{matrix.name}#matrix", tuple(_fixed(matrix, 3)))
+        self.values[weight.name] = constants.values(self._graph, [matrix.name])[matrix.name]
+        return Projection(ops.Linear(weight), activation), [x]
 
     def _attention(self, node: Node) -> Match:
         (mixed,) = self._operands(node, ops.Shuffle(_HEADS_FIRST, node.shape))

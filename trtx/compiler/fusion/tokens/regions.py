@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from trtx.compiler.fusion.calls import Subgraph
-from trtx.compiler.fusion.tokens import patterns
+from trtx.compiler.fusion.tokens import constants, patterns
 from trtx.compiler.fusion.tokens.patterns import Attention, DeformableAttention, FromMap, Projection, ToMap
 from trtx.compiler.passes.fp32_rules import HALF_MAX
 from trtx.graph import Graph, Node, ops
@@ -38,18 +38,10 @@ class Region(Subgraph):
         return list(self.covered)
 
     @cached_property
-    def constants(self) -> dict[str, np.ndarray]:
+    def constant_values(self) -> dict[str, np.ndarray]:
         """The values of what the steps read, other than the inputs and one another's results."""
         read = {name for node in self.steps for name in node.inputs}
-        nodes = [self.graph.by_name[name] for name in read & patterns.constants(self.graph)]
-        found = {x.name: self.graph.values[x.op.value.name] for x in nodes if isinstance(x.op, ops.Constant)}
-        if computed := [node.name for node in nodes if node.name not in found]:
-            from trtx import reference  # PyTorch takes seconds to import
-
-            needed = self.graph.ancestors(computed)
-            graph = replace(self.graph, nodes=tuple(x for x in self.graph.nodes if x.name in needed))
-            found |= reference.run(replace(graph, outputs={name: name for name in computed}), {})
-        return found
+        return constants.values(self.graph, read & constants.find(self.graph))
 
 
 def find(graph: Graph) -> Iterator[Region]:
@@ -67,20 +59,23 @@ def find(graph: Graph) -> Iterator[Region]:
 
 def maps_read(node: Node) -> tuple[str, ...]:
     """Returns the inputs that are maps, and not tokens."""
-    return (
-        node.inputs[2:] if isinstance(node.op, DeformableAttention) else node.inputs * (node.op == FromMap())
-    )
+    if isinstance(node.op, DeformableAttention):
+        return node.inputs[2:]
+    return node.inputs if node.op == FromMap() else ()
+
+
+def _could_be_tokens(node: Node) -> bool:
+    is_fixed = all(isinstance(size, int) for size in node.shape[1:])
+    return is_fixed and len(node.shape) >= 2 and node.type != "bool"
 
 
 def _on_tokens(graph: Graph) -> set[str]:
     """Returns the nodes that a token kernel can compute."""
-    batch, found, constants = graph.inputs[0].shape[0], set[str](), patterns.constants(graph)
+    batch, found, known = graph.inputs[0].shape[0], set[str](), constants.find(graph)
 
     def is_readable(x: Node, reader: Node) -> bool:
-        if len(x.shape) < 2 or not all(isinstance(size, int) for size in x.shape[1:]) or x.type == "bool":
-            return False
         is_tokens = x.name in found and x.op != ToMap()
-        if x.name in constants:
+        if x.name in known:
             return x.shape[0] in (1, batch) and x.name not in maps_read(reader)
         if x.name in maps_read(reader):
             return not is_tokens
@@ -89,18 +84,11 @@ def _on_tokens(graph: Graph) -> set[str]:
 
     for node in graph.nodes:
         sources = [graph.by_name[name] for name in node.inputs]
-        if (
-            node.name not in constants
-            and len(node.shape) >= 2
-            and node.shape[0] == batch
-            and all(isinstance(size, int) for size in node.shape[1:])
-            and all(is_readable(x, node) for x in sources)
-            and (
-                node.inputs[0] in found
-                if node.op == ops.Item(1)
-                else _has_kernel(node, sources, graph.values)
-            )
-        ):
+        if node.name in known or not all(map(_could_be_tokens, [node, *sources])) or node.shape[0] != batch:
+            continue
+        is_index = node.op == ops.Item(1) and node.inputs[0] in found
+        readable = all(is_readable(x, node) for x in sources)
+        if is_index or (readable and _has_kernel(node, sources, graph.values)):
             found.add(node.name)
     return found
 
@@ -142,11 +130,8 @@ def _connected(graph: Graph, found: set[str]) -> list[list[Node]]:
     exits: dict[str, int] = {}  # the most times that a path to the node has left the found ones
     groups: dict[str, set[str]] = {}
     for node in graph.nodes:
-
-        def leaves(name: str, node: Node = node) -> bool:
-            return name in found and (node.name not in found or name in maps_read(node))
-
-        exits[node.name] = max((exits[name] + leaves(name) for name in node.inputs), default=0)
+        leaving = maps_read(node) if node.name in found else node.inputs
+        exits[node.name] = max((exits[x] + (x in found and x in leaving) for x in node.inputs), default=0)
         if node.name in found:
             joined = (
                 groups[name] for name in node.inputs if name in found and exits[name] == exits[node.name]
@@ -163,8 +148,8 @@ def _connected(graph: Graph, found: set[str]) -> list[list[Node]]:
 def _region(graph: Graph, collapsed: Graph, steps: Sequence[Node]) -> Region:
     own = {node.name for node in steps}
     read = dict.fromkeys(name for node in steps for name in node.inputs if name not in own)
-    constants = patterns.constants(graph)
-    inputs = [name for name in read if name not in constants]
+    known = constants.find(graph)
+    inputs = [name for name in read if name not in known]
     needed = {name for node in collapsed.nodes if node.name not in own for name in node.inputs}
     needed.update(graph.outputs.values())
     # The probe compares a ranking's results in the engine's own order, so it must be able to read that.
@@ -172,14 +157,10 @@ def _region(graph: Graph, collapsed: Graph, steps: Sequence[Node]) -> Region:
     needed.update([node.name for node in steps if isinstance(node.op, ops.Item) and node.inputs[0] in needed])
     outputs = [node.name for node in steps if node.name in needed]
     covered = graph.ancestors(outputs) - graph.ancestors(inputs)
-
-    def nodes(names: Sequence[str], known: Mapping[str, Node]) -> tuple[Node, ...]:
-        return tuple(known[name] for name in names)
-
     return Region(
         collapsed,
         tuple(steps),
-        nodes(inputs, graph.by_name),
-        nodes(outputs, graph.by_name),
+        tuple(graph.by_name[name] for name in inputs),
+        tuple(graph.by_name[name] for name in outputs),
         tuple(node for node in graph.nodes if node.name in covered),
     )

@@ -144,9 +144,9 @@ class _Writer:
         inputs, outputs = ([x.name for x in nodes] for nodes in (self._region.inputs, self._region.outputs))
         element, size = _TYPES[node.data_type], math.prod(sizes(node))
         image_bytes = size * item_bytes(node)
-        if node.name in self._region.constants:
+        if (values := self._region.constant_values.get(node.name)) is not None:
             with np.errstate(over="ignore"):
-                address = self._packed(self._region.constants[node.name].astype(node.data_type).tobytes())
+                address = self._packed(values.astype(node.data_type).tobytes())
         elif node.name in inputs:
             address = f"call.inputs[{inputs.index(node.name)}].data"
         elif node.name in outputs:
