@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import save_file
 
 import trtx
+from tests.compiler.fusion import token_graphs
 from tests.importer.pretrained.imported import imported
 from tests.zoo import detrs
 from trtx.analysis.evaluation import evaluate
+from trtx.errors import CheckError
 
 pytestmark = pytest.mark.gpu
 
@@ -26,6 +29,17 @@ def make_tiny(name, scratch):
     model.save_pretrained(scratch)
     images = detrs.pictures()
     return scratch, images, {"rows": torch.from_numpy(detrs.upstream_rows(name, model, images))}
+
+
+def with_random_weights(name, folder):
+    """Returns a full-size model's config, and weights for it. RF-DETR has a netdef and no shipped config."""
+    source = name
+    if name == "rfdetr":
+        source = folder / "config.yaml"
+        settings = "task: detect\nsize: 560\npreprocess: {resize: stretch}\npostprocess: {iou: 1}\n"
+        source.write_text(f"config: 1\nnetdef: rfdetr\n{settings}")
+    save_file(token_graphs.drawn_weights(source), folder / "weights.safetensors")
+    return source, folder / "weights.safetensors"
 
 
 def make_real(coco, _):
@@ -68,6 +82,23 @@ def test_a_tiny_detector_gives_pytorchs_objects(name, fuse, tensorrt, tmp_path):
     # Rounding may swap the last query that is chosen for another, whose rows then have no match.
     assert np.quantile(boxes, 0.75) < 0.5, (rows, expected["rows"])
     assert np.quantile(scores, 0.75) < 0.01, (rows, expected["rows"])
+
+
+@pytest.mark.parametrize(
+    ("name", "fuse"),
+    [
+        ("rtdetr_r18vd", "always"),
+        ("rfdetr", "always"),
+        ("rfdetr", "off"),
+        ("dfine_n", "always"),
+        pytest.param("dfine_n", "off", marks=pytest.mark.xfail(raises=CheckError, reason="8.6 gives NaN")),
+    ],
+)
+def test_a_full_size_detector_passes_the_builds_check(name, fuse, tensorrt, tmp_path, caplog):
+    source, weights = with_random_weights(name, tmp_path)
+    with caplog.at_level("INFO", "trtx"):
+        trtx.build(source, weights=weights, precision="fp16", opt_level=0, tuning={"fuse": fuse})
+    assert "the engine agrees with the reference" in caplog.text
 
 
 @pytest.mark.parametrize("fuse", ["off", "always"])

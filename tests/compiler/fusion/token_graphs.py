@@ -68,10 +68,14 @@ def write(folder, name, more="", **params):
         settings = {"netdef": name, "size": "64x96", "params": DETECTORS[name] | params}
     path = folder / "config.yaml"
     path.write_text(yaml.safe_dump({"config": 1, "weights": "net.wts", "batch": "1:2:3", **settings}) + more)
-    needed = model.unbound(config.load(path)).graph
-    drawn = {key: rtdetr.drawn(key, x.shape) for key, (x, _) in needed.parameters.items() if "/" not in key}
-    weights.write(folder / "net.wts", drawn)
+    weights.write(folder / "net.wts", drawn_weights(path))
     return path
+
+
+def drawn_weights(source):
+    """Weights with which activations keep their scale. The names with a slash are the netdef's own tables."""
+    needed = model.unbound(config.load(source)).graph.parameters
+    return {key: rtdetr.drawn(key, x.shape) for key, (x, _) in needed.items() if "/" not in key}
 
 
 def optimised(path):

@@ -2,5 +2,5 @@
 
 graph --stages--> stages --chains--> groups --schedules--> tiles --source--> CUDA --layer--> a plugin layer
 `tuning` times kernels on the GPU, `partition` picks the quickest set, and `choosing` keeps it only if the
-whole engine gains.
+whole engine gains. `tokens` does the like for the layers of a narrow transformer.
 """
