@@ -65,8 +65,7 @@ def write(folder, name, netdef, more="", seed=0, **settings):
     (folder / f"{name}-net.yaml").write_text(netdef)
     path = folder / f"{name}.yaml"
     path.write_text(f"config: 1\nnetdef: {name}-net.yaml\nweights: {name}.wts\n{more}")
-    drawn = random_weights(path, seed, **settings)
-    weights.write(folder / f"{name}.wts", {key: x for key, x in drawn.items() if "/constant" not in key})
+    weights.write(folder / f"{name}.wts", random_weights(path, seed, **settings))
     return path
 
 

@@ -15,7 +15,6 @@ EMULATOR = Path(__file__).parents[1] / "compiler/fusion/emulator.h"
 _ONE_AT_A_TIME = threading.Lock()  # the emulator keeps its state in globals
 BUILT_INS = """
 #define __shared__ static
-static void atomicAdd(unsigned* total, unsigned value) { *total += value; }
 static bool __syncthreads_or(bool vote) {
     static int carried = -1;
     const int round = block_barrier.round;

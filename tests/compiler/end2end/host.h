@@ -6,9 +6,8 @@
 #define __shared__ static
 
 using std::isfinite;
-static Index blockDim, gridDim;
+static Index blockDim;
 
-static unsigned __float_as_uint(float x) { unsigned bits; std::memcpy(&bits, &x, 4); return bits; }
 static int __float2int_rn(float x) { return int(std::rint(x)); }
 static int atomicAdd(int* total, int step) { return (*total += step) - step; }
 

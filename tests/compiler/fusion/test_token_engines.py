@@ -17,6 +17,7 @@ ALWAYS = "opt_level: 0\ntuning: {fuse: always}\n"
 MIXER = """\
 netdef: 1
 use: [blocks/detr]
+ignore: ["*/constant*"]
 inputs:
   x: [50, 64]
 layers:

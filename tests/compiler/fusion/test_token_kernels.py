@@ -15,6 +15,7 @@ NETWORKS = ["odd", *token_graphs.DETECTORS]
 FULL_WIDTH = {"width": 256, "heads": 8, "ffn": 1024, "queries": 90, "classes": 80}
 RANKING = """\
 netdef: 1
+ignore: ["*/constant*"]
 inputs:
   x: [40, 8]
   scores: [1100]

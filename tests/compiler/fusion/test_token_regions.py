@@ -17,7 +17,7 @@ ATTENTION = "attention(q, q, q, heads=2)"
 
 
 def network(folder, *lines, more=""):
-    text = "netdef: 1\ninputs:\n  x: [20, 16]\nlayers:\n  q: Linear(x, c=16)\n"
+    text = "netdef: 1\nignore: ['*/constant*']\ninputs:\n  x: [20, 16]\nlayers:\n  q: Linear(x, c=16)\n"
     text += "".join(f"  {line}\n" for line in lines) + "outputs: [y]\n"
     return token_graphs.optimised(models.write(folder, "net", text, more))
 
