@@ -34,7 +34,7 @@ class TrtxError(Exception):
 
 
 class CheckError(TrtxError):
-    """A new engine disagrees with the reference, or does not run. The command line exits 1."""
+    """A new engine disagrees with the reference, gives NaN or does not run. The command line exits 1."""
 
 
 # How PyTorch, OpenCV, C++, a new thread and the loader of libraries each say it, in errors of other types.

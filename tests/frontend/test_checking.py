@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+import trtx
 from tests import models
 from trtx import cli
 from trtx.compiler import building
@@ -124,3 +125,33 @@ def test_a_disagreement_is_exit_1(tmp_path, monkeypatch, capsys):
     for flags, said in (([], "check is True"), (["--no-check"], "check is False")):
         assert cli.main(["build", str(models.detector(tmp_path)), "--backend", "cpu", *flags]) == 1
         assert said in capsys.readouterr().err
+
+
+def without_reference(folder, last, more):
+    """A CPU engine, checked as one from an ONNX model is. Its scores are NaN where `last` makes them so."""
+    netdef = "netdef: 1\ninputs:\n  images: [3, 8, 8]\nlayers:\n  means: mean(images, axes=[2, 3])\n"
+    netdef += f"  scores: Linear({last}, c=4)\noutputs: [scores]\nignore: ['*/constant*']\n"
+    engine = trtx.build(models.write(folder, "net", netdef, more), backend="cpu")
+    checking.check_without_reference(engine, 0)
+
+
+@pytest.mark.parametrize(
+    ("last", "precision", "remedy"),
+    [("log(-1 * means)", "fp32", "check the export"), ("exp(100 * means) * 0", "fp16", "FP16 may overflow")],
+)
+def test_with_no_reference_nan_is_refused(last, precision, remedy, tmp_path):
+    with pytest.raises(CheckError, match=f"(?s)gives NaN on a photograph, in scores.*{remedy}"):
+        without_reference(tmp_path, last, f"task: classify\nprecision: {precision}\n")
+
+
+@pytest.mark.parametrize(
+    ("last", "more", "said"),
+    [
+        ("means / means", "task: classify\nbatch: 2\n", "checked only for NaN"),  # NaN for a blank image
+        ("log(-1 * means)", "", "not checked: an ONNX model has no reference"),
+    ],
+)
+def test_with_no_reference_only_a_tasks_photograph_is_judged(last, more, said, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "trtx")
+    without_reference(tmp_path, last, more)
+    assert said in caplog.text

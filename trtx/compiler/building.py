@@ -39,13 +39,13 @@ class PluginBuildError(TrtxError):
 
 
 def build_config(loaded: config.Config, backend: Backend, output: Path | None) -> Engine:
+    """Returns the engine unsaved. It refuses an `output` that could not be written before it builds."""
     if loaded.settings.onnx:
         from trtx.compiler import onnx  # which needs the onnx package
 
         with backend.driver.current() if backend.driver else nullcontext():
             return onnx.build(loaded, backend.target, builder_options(loaded, backend), output)
-    engine = build_model(prepare(loaded, backend, output), backend)
-    return engine if output is None else engine.save(output)
+    return build_model(prepare(loaded, backend, output), backend)
 
 
 def prepare(loaded: config.Config, backend: Backend, output: Path | None) -> Model:

@@ -10,7 +10,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.building import build_config, prepare
 from trtx.formats import files
 from trtx.formats.manifest import Engine
-from trtx.frontend.checking import build_checked
+from trtx.frontend.checking import build_checked, check_without_reference
 from trtx.frontend.resolving import Resolved, resolve
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,10 @@ def build_resolved(resolved: Resolved, backend: Backend, output: Path | None, ch
     """Builds the model, checks it on a GPU, and then saves the engine if `output` is given."""
     if backend.driver is None or resolved.config.settings.onnx:
         engine = build_config(resolved.config, backend, output)
-        if check and backend.version is not None:
-            reason = "an ONNX model has no reference" if backend.driver else "--target runs nothing here"
-            log.info("not checked: %s", reason)
-        return engine
-    engine = build_checked(resolved, prepare(resolved.config, backend, output), backend, check)
+        if check and backend.driver is not None:
+            check_without_reference(engine, backend.device)
+        elif check and backend.version is not None:
+            log.info("not checked: --target runs nothing here")
+    else:
+        engine = build_checked(resolved, prepare(resolved.config, backend, output), backend, check)
     return engine if output is None else engine.save(output)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trtx.analysis.check.nan import outputs_with_nan
 from trtx.analysis.check.verdicts import UncheckedError, Verdict, listed
 from trtx.compiler import config
 from trtx.compiler.backend import Backend
@@ -60,6 +61,24 @@ def build_checked(resolved: Resolved, bound: Model, backend: Backend, check: boo
             _flags(given_up),
         )
     return engine
+
+
+def check_without_reference(engine: Engine, device: int) -> None:
+    """Refuses an ONNX model's engine if it gives NaN, which is wrong whatever the model computes."""
+    try:
+        wrong = outputs_with_nan(engine, device)
+    except UncheckedError as reason:
+        log.info("not checked: %s", reason)
+        return
+    if wrong:
+        raise CheckError(
+            f"the engine gives NaN on a photograph, in {' and '.join(wrong)}",
+            _UNSAVED,
+            "check the export, and the config's `preprocess`"
+            if engine.manifest.precision == "fp32"
+            else "FP16 may overflow: build in FP32, or build from the checkpoint, which can be probed",
+        )
+    log.info("checked only for NaN, since an ONNX model has no reference")
 
 
 def _check(

@@ -5,8 +5,11 @@ import re
 import numpy as np
 import pytest
 
+import trtx
 from tests.compiler.onnx.models import for_rtx, model, onnx, prepared
 from trtx import TrtxError
+from trtx.analysis.check.samples import sample
+from trtx.errors import CheckError
 
 BOXES = [[0.75, 0.25, 0.5, 0.25], [0.25, 0.5, 0.25, 0.5]]
 CORNERS = [[48, 8, 96, 24], [12, 16, 36, 48]]  # in 64x96
@@ -22,7 +25,7 @@ def with_values(proto, **values):
     return proto
 
 
-def raw(logits="logits", boxes="pred_boxes", odds=ODDS):
+def raw(logits="logits", boxes="pred_boxes", odds=ODDS, places=BOXES):
     text = f"""(float[N,3,64,96] images, int64[N,64,64] pixel_mask)
         => (float[N,2,3] {logits}, float[N,2,4] {boxes}) {{
         {_ZERO}
@@ -31,7 +34,7 @@ def raw(logits="logits", boxes="pred_boxes", odds=ODDS):
         {logits} = Add(zero, l)
         {boxes} = Mul(one, b)
     }}"""
-    return with_values(model(text), l=np.log(odds), b=BOXES)
+    return with_values(model(text), l=np.log(odds), b=places)
 
 
 def processed():
@@ -96,3 +99,14 @@ def test_it_builds_with_its_own_processing(head, classes, mean, rtx):
     manifest = for_rtx(CASES[head][0], task="detect").manifest
     assert (manifest.classes, manifest.preprocess.mean[0], manifest.postprocess.iou) == (classes, mean, 1)
     assert [len(manifest.inputs), len(manifest.outputs)] == [1, 1]
+    assert [x.shape for x in sample(manifest, 0).inputs] == [(1, 3, 64, 96)]  # what the build's check feeds
+
+
+@pytest.mark.gpu
+def test_an_export_that_gives_nan_is_not_saved(tensorrt, tmp_path):
+    source = raw(places=np.full((2, 4), np.nan)).SerializeToString()
+    settings = {"task": "detect", "onnx_head": "detr", "opt_level": 0}
+    trtx.build(raw().SerializeToString(), tmp_path / "right.engine", **settings)
+    with pytest.raises(CheckError, match="gives NaN on a photograph"):
+        trtx.build(source, tmp_path / "wrong.engine", **settings)
+    assert [path.name for path in tmp_path.glob("*.engine")] == ["right.engine"]

@@ -1,1 +1,1 @@
-"""Checks a new engine against the reference, on one picture."""
+"""Checks a new engine on one picture, against the reference if it has one."""

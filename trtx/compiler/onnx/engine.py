@@ -12,7 +12,7 @@ from onnx import TensorProto
 from trtx import tasks
 from trtx.compiler import describing, summary
 from trtx.compiler.config import Config, Settings
-from trtx.compiler.onnx import custom, heads, layers, query_heads, shapes
+from trtx.compiler.onnx import custom, heads, layers, norms, query_heads, shapes
 from trtx.compiler.onnx.reading import Onnx
 from trtx.compiler.tensorrt import plan
 from trtx.errors import TrtxError
@@ -33,7 +33,7 @@ _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 
 
 def build(config: Config, target: Target | None, options: plan.Settings, output: Path | None) -> Engine:
-    """`target` is None for the CPU. On a GPU, its context must be current."""
+    """`target` is None for the CPU. On a GPU, its context must be current. The caller saves to `output`."""
     started = time.monotonic()
     model, profiles, export = prepare(config)
     config = heads.with_defaults(config, export)
@@ -50,6 +50,11 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     log.info("building %s in %s with the parser of %s", config.name, precision.upper(), nvinfer.version())
     summary.announce(config, export, profiles)
     heads.announce(config, export)
+    may_narrow = precision != "fp32" and not nvinfer.version().strongly_typed
+    if precision != "fp32":
+        norms.join_layer_norms(model)
+    if may_narrow:
+        norms.warn_of_norms_in_pieces(model)
 
     with ExitStack() as offered:
         used = custom.offer(model, config, target.capabilities[0], offered)
@@ -61,7 +66,6 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     inputs = tuple(_described(network.get_input(index)) for index in range(network.num_inputs))
     outputs = tuple(_described(network.get_output(index)) for index in range(network.num_outputs))
     # FP16 would round class ids above 2,048, and corners. A strongly typed network keeps our casts anyway.
-    may_narrow = precision != "fp32" and not nvinfer.version().strongly_typed
     pinned = layers.computed_from(network, export.decoded_from) if may_narrow else []
     for layer in pinned:
         if layer.type in (trt.LayerType.CAST, trt.LayerType.IDENTITY):  # its input may be of any type
@@ -79,7 +83,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     built = plan.optimise(builder, network, settings, options)
     log.info("built in %.1f s", time.monotonic() - started)
 
-    engine = describing.engine(
+    return describing.engine(
         built,
         config,
         export,
@@ -92,7 +96,6 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
         size_step=export.size_step,
         layers=given,
     )
-    return engine if output is None else engine.save(output)
 
 
 def prepare(config: Config) -> tuple[Onnx, shapes.Profiles, heads.Export]:
