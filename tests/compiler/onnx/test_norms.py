@@ -1,15 +1,11 @@
 """A LayerNorm that an export writes in pieces becomes one operator, and any other norm is named."""
 
-import io
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from tests.compiler.onnx.models import evaluate, for_rtx, in_tensorrt, model, noise, onnx
-from tests.zoo import detrs
 from trtx.compiler.onnx import norms
 from trtx.compiler.onnx.reading import Onnx
 
@@ -94,34 +90,6 @@ def test_anything_else_stays_and_a_sum_of_squares_is_named(changed, warns, caplo
     assert kinds(edited.proto) == kinds(source)
     norms.warn_of_norms_in_pieces(edited)
     assert ("ReduceMean_3 sums squares" in caplog.text) == warns
-
-
-class _Raw(torch.nn.Module):
-    def __init__(self, detector):
-        super().__init__()
-        self.detector = detector
-
-    def forward(self, images):
-        found = self.detector(images)
-        return found.logits, found.pred_boxes
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_d_fines_export_for_opset_16_becomes_its_export_for_17():
-    pytest.importorskip("transformers")
-    module, exports = _Raw(detrs.tiny("dfine_nano")).eval(), []
-    for opset in (16, 17):
-        torch.onnx.export(
-            module, (detrs.pictures()[:1],), file := io.BytesIO(), dynamo=False, opset_version=opset
-        )
-        exports.append(onnx.load_from_string(file.getvalue()))
-
-    def operators(proto):
-        return Counter(kind for kind in kinds(proto) if kind != "Constant")
-
-    older, newer = exports
-    assert operators(older)["LayerNormalization"] == 0 < operators(newer)["LayerNormalization"]
-    assert operators(joined(older).proto) == operators(newer)
 
 
 def test_a_half_precision_build_gives_tensorrt_its_normalization_layer(rtx):

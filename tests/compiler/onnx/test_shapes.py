@@ -110,6 +110,28 @@ def test_several_inputs_and_an_integer_output(runner):
         np.testing.assert_allclose(values, expected[name], atol=1e-4)
 
 
+def by_image(kind, table, indices):
+    """Adds to each image the row of a table that has its number in the batch."""
+    return model(
+        f"""(float[1,4] x) => (float[1,4] y) <int64 zero = {{0}}, int64 one = {{1}}, int64[1] axis = {{1}}> {{
+            shape = Shape(x)
+            count = Gather(shape, zero)
+            numbers = Range(zero, count, one)
+            column = Unsqueeze(numbers, axis)
+            rows = {kind}({table}, {indices})
+            y = Add(x, rows)
+        }}""",
+        {"mask": (1, 4)},
+    )
+
+
+def test_what_follows_the_batch_may_be_indexed_by_image(runner):
+    x = noise(3, 4)
+    np.testing.assert_allclose(
+        runner(by_image("Gather", "x", "numbers"), batch="1:3:3")({"x": x})["y"], 2 * x
+    )
+
+
 @pytest.mark.parametrize(
     ("source", "settings", "message"),
     [
@@ -139,6 +161,8 @@ def test_several_inputs_and_an_integer_output(runner):
             {"batch": 2},
             "Reshape_1.* is tied to a batch of 1\n.*dynamic batch",
         ),
+        (by_image("Gather", "mask", "numbers"), {"batch": 2}, "Gather_4.* is tied to a batch of 1"),
+        (by_image("GatherND", "mask", "column"), {"batch": 2}, "GatherND_4.* is tied to a batch of 1"),
     ],
 )
 def test_shapes_that_cannot_be_had_are_refused(source, settings, message):

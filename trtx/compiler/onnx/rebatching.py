@@ -30,6 +30,7 @@ class _Rebatcher:
         self.batch = shapes[self.source][0]
         grown = {name: (GROWTH * self.batch, *shapes[name][1:]) for name in batched}
         self.small, self.large = ShapeTrace(model, shapes), ShapeTrace(model, {**shapes, **grown})
+        self.image_numbers: set[str] = set()  # the indices that are computed from a range over the batch
 
     def run(self) -> None:
         nodes = self.model.graph.node
@@ -47,6 +48,7 @@ class _Rebatcher:
                 name for name in node.output if self.small.shape(name) and not self.large.shape(name)
             ]:
                 raise self.refusal(node, lost[0])
+            self.check_indices(node)
         for output in self.model.graph.output:
             if self.small.shape(output.name) is not None and self.axis(output.name) is None:
                 raise TrtxError(f"{output.name} does not follow the batch", REMEDY, place=self.model.path)
@@ -55,6 +57,16 @@ class _Rebatcher:
         """The axis that holds the batch."""
         pairs = zip(self.small.shape(name) or (), self.large.shape(name) or (), strict=False)
         return next((axis for axis, (small, large) in enumerate(pairs) if small != large), None)
+
+    def check_indices(self, node: NodeProto) -> None:
+        """Refuses to index a constant, such as DETR's mask, by image, which would read past its end."""
+        counts_images = node.op_type == "Range" and self.axis(node.output[0]) is not None
+        passes_on = node.op_type != "Shape" and not self.image_numbers.isdisjoint(node.input)
+        if node.op_type.startswith("Gather") and not self.image_numbers.isdisjoint(node.input[1:]):
+            if self.small.shape(node.input[0]) is not None and self.axis(node.input[0]) is None:
+                raise self.refusal(node, node.output[0])
+        elif counts_images or passes_on:
+            self.image_numbers.update(filter(self.small.is_index, node.output))
 
     def mend(self, node: NodeProto) -> None:
         axis = next((axis for axis in map(self.axis, node.input) if axis is not None), None)

@@ -36,6 +36,12 @@ class ShapeTrace:
         known = tensor.HasField("shape") and all(size.HasField("dim_value") for size in tensor.shape.dim)
         return tuple(size.dim_value for size in tensor.shape.dim) if known else None
 
+    def is_index(self, name: str) -> bool:
+        return self.types.get(name, TypeProto()).tensor_type.elem_type in (
+            TensorProto.INT32,
+            TensorProto.INT64,
+        )
+
     def step(self, node: NodeProto) -> None:
         given = list(filter(None, node.input))
         if all(name in self.types for name in given):
