@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trtx.analysis.check.nan import outputs_with_nan
 from trtx.analysis.check.verdicts import UncheckedError, Verdict, listed
 from trtx.compiler import config
 from trtx.compiler.backend import Backend
@@ -65,6 +64,8 @@ def build_checked(resolved: Resolved, bound: Model, backend: Backend, check: boo
 
 def check_without_reference(engine: Engine, device: int) -> None:
     """Refuses an ONNX model's engine if it gives NaN, which is wrong whatever the model computes."""
+    from trtx.analysis.check.nan import outputs_with_nan  # which imports the runtime, as a build need not
+
     try:
         wrong = outputs_with_nan(engine, device)
     except UncheckedError as reason:

@@ -45,9 +45,9 @@ def settings(name):
     return {"task": "detect", "onnx_head": HEADS[name], "batch": "1:2:2"}
 
 
-def with_joined_norms(name, opset):
+def with_fused_norms(name, opset):
     edited = prepared(exported(name, opset), **settings(name))[0]
-    norms.join_layer_norms(edited)
+    norms.fuse_layer_norms(edited)
     edited.proto.opset_import[0].version = 17  # for ONNX's evaluator
     return edited.proto
 
@@ -55,7 +55,7 @@ def with_joined_norms(name, opset):
 @pytest.mark.parametrize("name", HEADS)
 def test_a_larger_batch_gives_upstreams_rows(name):
     images = detrs.pictures()
-    (rows,) = evaluate(with_joined_norms(name, 16), {"images": images.numpy()}).values()
+    (rows,) = evaluate(with_fused_norms(name, 16), {"images": images.numpy()}).values()
     np.testing.assert_allclose(rows, detrs.upstream_rows(name, detrs.tiny(name), images), atol=1e-3)
 
 
@@ -64,9 +64,9 @@ def test_it_builds(name, rtx):
     assert for_rtx(exported(name, 16), **settings(name)).manifest.outputs[0].shape == (-1, 12, 6)
 
 
-def test_with_its_norms_joined_d_fine_has_the_operators_of_opset_17():
+def test_with_its_norms_fused_d_fine_has_the_operators_of_opset_17():
     older, newer = (
-        Counter(node.op_type for node in with_joined_norms("dfine_nano", opset).graph.node)
+        Counter(node.op_type for node in with_fused_norms("dfine_nano", opset).graph.node)
         for opset in (16, 17)
     )
     assert b"LayerNormalization" not in exported("dfine_nano", 16)

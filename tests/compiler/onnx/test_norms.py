@@ -31,8 +31,8 @@ def in_pieces(opset=16, outputs=("y",), **changed):
     return model(f"(float[1,8,8] x) => ({results}) <{constants}> {{ {lines} }}", weights, opset)
 
 
-def joined(source):
-    norms.join_layer_norms(edited := Onnx(Path("model.onnx"), source.SerializeToString()))
+def fused(source):
+    norms.fuse_layer_norms(edited := Onnx(Path("model.onnx"), source.SerializeToString()))
     return edited
 
 
@@ -58,7 +58,7 @@ def kinds(proto):
     ],
 )
 def test_the_pieces_become_one_node_with_the_same_results(changed, caplog):
-    edited = joined(source := in_pieces(**changed))
+    edited = fused(source := in_pieces(**changed))
     assert kinds(edited.proto) == ["LayerNormalization"]
     assert_same_results(edited, source, LARGE)
     norms.warn_of_norms_in_pieces(edited)
@@ -66,7 +66,7 @@ def test_the_pieces_become_one_node_with_the_same_results(changed, caplog):
 
 
 def test_a_piece_that_something_else_reads_is_kept():
-    edited = joined(source := in_pieces(outputs=("y", "centred")))
+    edited = fused(source := in_pieces(outputs=("y", "centred")))
     assert kinds(edited.proto) == ["ReduceMean", "Sub", "LayerNormalization"]
     assert_same_results(edited, source, LARGE)
 
@@ -86,7 +86,7 @@ def test_a_piece_that_something_else_reads_is_kept():
     ],
 )
 def test_anything_else_stays_and_a_sum_of_squares_is_named(changed, warns, caplog):
-    edited = joined(source := in_pieces(**changed))
+    edited = fused(source := in_pieces(**changed))
     assert kinds(edited.proto) == kinds(source)
     norms.warn_of_norms_in_pieces(edited)
     assert ("ReduceMean_3 sums squares" in caplog.text) == warns

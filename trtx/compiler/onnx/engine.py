@@ -52,7 +52,7 @@ def build(config: Config, target: Target | None, options: plan.Settings, output:
     heads.announce(config, export)
     may_narrow = precision != "fp32" and not nvinfer.version().strongly_typed
     if precision != "fp32":
-        norms.join_layer_norms(model)
+        norms.fuse_layer_norms(model)
     if may_narrow:
         norms.warn_of_norms_in_pieces(model)
 

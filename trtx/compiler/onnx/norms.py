@@ -14,7 +14,7 @@ from trtx.compiler.onnx.reading import Onnx, attributes
 log = logging.getLogger(__name__)
 
 
-def join_layer_norms(model: Onnx) -> None:
+def fuse_layer_norms(model: Onnx) -> None:
     """Makes each LayerNorm of the last axis one LayerNormalization, which TensorRT computes in FP32.
 
     The model keeps its opset, since TensorRT's parser takes that operator in any.

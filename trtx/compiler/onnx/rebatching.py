@@ -30,7 +30,7 @@ class _Rebatcher:
         self.batch = shapes[self.source][0]
         grown = {name: (GROWTH * self.batch, *shapes[name][1:]) for name in batched}
         self.small, self.large = ShapeTrace(model, shapes), ShapeTrace(model, {**shapes, **grown})
-        self.image_numbers: set[str] = set()  # the indices that are computed from a range over the batch
+        self.batch_indices: set[str] = set()  # the integer tensors that are computed from Range(batch)
 
     def run(self) -> None:
         nodes = self.model.graph.node
@@ -61,12 +61,12 @@ class _Rebatcher:
     def check_indices(self, node: NodeProto) -> None:
         """Refuses to index a constant, such as DETR's mask, by image, which would read past its end."""
         counts_images = node.op_type == "Range" and self.axis(node.output[0]) is not None
-        passes_on = node.op_type != "Shape" and not self.image_numbers.isdisjoint(node.input)
-        if node.op_type.startswith("Gather") and not self.image_numbers.isdisjoint(node.input[1:]):
+        passes_on = node.op_type != "Shape" and not self.batch_indices.isdisjoint(node.input)
+        if node.op_type.startswith("Gather") and not self.batch_indices.isdisjoint(node.input[1:]):
             if self.small.shape(node.input[0]) is not None and self.axis(node.input[0]) is None:
                 raise self.refusal(node, node.output[0])
         elif counts_images or passes_on:
-            self.image_numbers.update(filter(self.small.is_index, node.output))
+            self.batch_indices.update(filter(self.small.is_index, node.output))
 
     def mend(self, node: NodeProto) -> None:
         axis = next((axis for axis in map(self.axis, node.input) if axis is not None), None)

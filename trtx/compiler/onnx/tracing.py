@@ -37,10 +37,8 @@ class ShapeTrace:
         return tuple(size.dim_value for size in tensor.shape.dim) if known else None
 
     def is_index(self, name: str) -> bool:
-        return self.types.get(name, TypeProto()).tensor_type.elem_type in (
-            TensorProto.INT32,
-            TensorProto.INT64,
-        )
+        tensor = self.types.get(name, TypeProto()).tensor_type
+        return tensor.elem_type in (TensorProto.INT32, TensorProto.INT64)
 
     def step(self, node: NodeProto) -> None:
         given = list(filter(None, node.input))
