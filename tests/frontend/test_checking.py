@@ -144,6 +144,12 @@ def test_with_no_reference_nan_is_refused(last, precision, remedy, tmp_path):
         without_reference(tmp_path, last, f"task: classify\nprecision: {precision}\n")
 
 
+def test_with_no_reference_an_engine_that_does_not_run_is_refused(tmp_path):
+    engine = trtx.build(models.detector(tmp_path), backend="cpu")
+    with pytest.raises(CheckError, match=r"(?s)the new engine does not run.*no engine was saved"):
+        checking.check_without_reference(replace(engine, plan=engine.plan[:100]), 0)
+
+
 @pytest.mark.parametrize(
     ("last", "more", "said"),
     [

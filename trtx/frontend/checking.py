@@ -63,7 +63,7 @@ def build_checked(resolved: Resolved, bound: Model, backend: Backend, check: boo
 
 
 def check_without_reference(engine: Engine, device: int) -> None:
-    """Refuses an ONNX model's engine if it gives NaN, which is wrong whatever the model computes."""
+    """Refuses an ONNX model's engine if it does not run, or gives NaN. Neither needs a reference."""
     from trtx.analysis.check.nan import outputs_with_nan  # which imports the runtime, as a build need not
 
     try:
@@ -71,6 +71,8 @@ def check_without_reference(engine: Engine, device: int) -> None:
     except UncheckedError as reason:
         log.info("not checked: %s", reason)
         return
+    except CheckError as error:
+        raise CheckError(error.cause, *error.hints, _UNSAVED) from error
     if wrong:
         raise CheckError(
             f"the engine gives NaN on a photograph, in {' and '.join(wrong)}",

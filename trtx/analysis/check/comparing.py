@@ -14,14 +14,14 @@ import numpy as np
 
 from trtx import reference, tasks
 from trtx.analysis.check.samples import Sample, sample
-from trtx.analysis.check.verdicts import Distance, UncheckedError, Verdict
+from trtx.analysis.check.verdicts import Distance, UncheckedError, Verdict, running_engine
 from trtx.analysis.difference import FP32_NOISE
 from trtx.compiler import model
 from trtx.compiler.backend import Backend
 from trtx.compiler.model import Model
 from trtx.compiler.optimising import Options, optimise
 from trtx.compiler.passes import to_half
-from trtx.errors import CheckError, TrtxError, lack_of_memory
+from trtx.errors import TrtxError
 from trtx.formats.manifest import Engine, Manifest
 from trtx.graph import Graph, dims
 from trtx.nvidia.plugins import LibraryCall
@@ -122,15 +122,11 @@ class _Trial:
 
     def _on_engine(self, expected: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Result | None]:
         names = [tensor.name for tensor in self.manifest.inputs]
-        try:
+        with running_engine():
             loaded = predictor.load(self.engine, device=self.device)
             if self.manifest.end2end and (frame := self.sample.frame) is not None:
                 return [], loaded.batch([np.zeros_like(frame), frame])[-1]
             found = loaded.infer(dict(zip(names, self.sample.inputs, strict=True)))
-        except (TrtxError, MemoryError) as error:
-            if lack_of_memory(error):
-                raise UncheckedError("there is not enough memory to run the engine") from error
-            raise CheckError("the new engine does not run", *str(error).splitlines()) from error
         outputs = [found[tensor.name] for tensor in self.manifest.outputs]
         if self._alone:
             outputs = [x[-len(y) :] if y.ndim else x for x, y in zip(outputs, expected, strict=True)]

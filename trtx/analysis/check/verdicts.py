@@ -1,16 +1,29 @@
 """What a check found, as figures and as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from trtx.analysis.difference import Difference, difference
+from trtx.errors import CheckError, TrtxError, lack_of_memory
 from trtx.tasks.pairs import Pair
 
 
 class UncheckedError(Exception):
     """Says why an engine cannot be checked, which is no fault of the engine's."""
+
+
+@contextmanager
+def running_engine() -> Iterator[None]:
+    """Makes a failure to load or run the engine fail the check, unless memory was lacking."""
+    try:
+        yield
+    except (TrtxError, MemoryError) as error:
+        if lack_of_memory(error):
+            raise UncheckedError("there is not enough memory to run the engine") from error
+        raise CheckError("the new engine does not run", *str(error).splitlines()) from error
 
 
 @dataclass(frozen=True)
