@@ -107,6 +107,20 @@ def ultralytics():
     return randomised(model)
 
 
+def save_ultralytics(folder):
+    """Saves a checkpoint and one with another activation, and returns the first's rows for the images."""
+    from ultralytics.utils.ops import xywh2xyxy
+
+    module = ultralytics()
+    torch.save({"model": module, "train_args": {"imgsz": 96}}, folder / "best.pt")
+    with torch.no_grad():
+        rows = module(pictures())[0]
+    rows[..., :4] = xywh2xyxy(rows[..., :4]) * torch.tensor(SIZE[::-1] * 2)
+    module.model[-1].decoder.layers[1].act = torch.nn.GELU()
+    torch.save({"model": module}, folder / "changed.pt")
+    return rows.numpy()
+
+
 def pictures():
     """Returns two images with detail at every scale, so that cells score differently."""
     random = torch.Generator().manual_seed(1)

@@ -147,22 +147,8 @@ def test_settings_that_the_netdef_lacks_are_all_named(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def save_ultralytics(folder):
-    """Saves a checkpoint and one with another activation, and returns the first's rows for the images."""
-    from ultralytics.utils.ops import xywh2xyxy
-
-    module = detrs.ultralytics()
-    torch.save({"model": module, "train_args": {"imgsz": 96}}, folder / "best.pt")
-    with torch.no_grad():
-        rows = module(IMAGES)[0]
-    rows[..., :4] = xywh2xyxy(rows[..., :4]) * torch.tensor(detrs.SIZE[::-1] * 2)
-    module.model[-1].decoder.layers[1].act = torch.nn.GELU()
-    torch.save({"model": module}, folder / "changed.pt")
-    return rows.numpy()
-
-
 def test_ultralytics_checkpoint(upstream, tmp_path, rtx):
-    expected = upstream(save_ultralytics, tmp_path)
+    expected = upstream(detrs.save_ultralytics, tmp_path)
     engine = trtx.build(tmp_path / "best.pt", backend="cpu", size=detrs.SIZE, batch=2)
     assert_same_rows(trtx.load(engine).infer({"images": IMAGES.numpy()})["boxes"], expected)
     manifest = trtx.build(tmp_path / "best.pt", target="sm_89", opt_level=0).manifest
@@ -173,7 +159,7 @@ def test_ultralytics_checkpoint(upstream, tmp_path, rtx):
 
 
 def test_ultralytics_decoder_and_encoder_each_become_token_kernels(upstream, tmp_path):
-    upstream(save_ultralytics, tmp_path)
+    upstream(detrs.save_ultralytics, tmp_path)
     graph = token_graphs.optimised(import_checkpoint(tmp_path / "best.pt", tmp_path / "out")).pruned()
     (tmp_path / "kernels").mkdir()
     encoder, decoder = token_graphs.check(running.Emulated(tmp_path / "kernels"), graph, graphs.ORIN, batch=1)

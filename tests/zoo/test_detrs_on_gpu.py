@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shutil
 from functools import partial
 
 import numpy as np
@@ -12,10 +13,9 @@ from safetensors.numpy import save_file
 
 import trtx
 from tests.compiler.fusion import token_graphs
-from tests.importer.pretrained.imported import imported
+from tests.importer.pretrained.imported import imported, kept_in
 from tests.zoo import detrs
 from trtx.analysis.evaluation import evaluate
-from trtx.errors import CheckError
 
 pytestmark = pytest.mark.gpu
 
@@ -38,7 +38,11 @@ def with_random_weights(name, folder):
         source = folder / "config.yaml"
         settings = "task: detect\nsize: 560\npreprocess: {resize: stretch}\npostprocess: {iou: 1}\n"
         source.write_text(f"config: 1\nnetdef: rfdetr\n{settings}")
-    save_file(token_graphs.drawn_weights(source), folder / "weights.safetensors")
+    drawn = token_graphs.drawn_weights(source)
+    for key in drawn:
+        if key.endswith("conv1.convolution.weight"):  # no ReLU follows, so dfine_x would grow to overflow
+            drawn[key] *= 0.5**0.5
+    save_file(drawn, folder / "weights.safetensors")
     return source, folder / "weights.safetensors"
 
 
@@ -69,35 +73,44 @@ def make_real(coco, _):
     return f"hf:{DETR}", np.zeros((1, 1, SIDE, SIDE), np.uint8), {"map": torch.tensor(scoring.stats[0])}
 
 
+def assert_gives_rows(source, fuse, images, expected, **settings):
+    settings |= {"precision": "fp16", "opt_level": 0, "batch": len(images), "tuning": {"fuse": fuse}}
+    rows = trtx.load(trtx.build(source, check=False, **settings)).infer({"images": images})["boxes"]
+    boxes, scores = detrs.distances(rows, expected)
+    print(f"boxes {boxes.round(2)} px, scores {scores.round(4)}")
+    # Rounding may swap the last query that is chosen for another, whose rows then have no match.
+    assert np.quantile(boxes, 0.75) < 0.5, (rows, expected)
+    assert np.quantile(scores, 0.75) < 0.01, (rows, expected)
+
+
 @pytest.mark.parametrize("fuse", ["off", "always"])
 @pytest.mark.parametrize("name", ["rtdetr_v2", "dfine", "dfine_nano", "rfdetr"])
 def test_a_tiny_detector_gives_pytorchs_objects(name, fuse, tensorrt, tmp_path):
     config, images, expected = imported(name, partial(make_tiny, name), tmp_path)
-    engine = trtx.build(
-        config, precision="fp16", opt_level=0, batch=len(images), check=False, tuning={"fuse": fuse}
+    assert_gives_rows(config, fuse, images, expected["rows"])
+
+
+@pytest.mark.parametrize("fuse", ["off", "always"])
+def test_ultralytics_rtdetr_gives_pytorchs_objects(fuse, tensorrt, request, tmp_path):
+    folder = kept_in("ultralytics", tmp_path)
+    if not (folder / "rows.npy").exists():
+        folder.mkdir(exist_ok=True)
+        np.save(folder / "rows.npy", request.getfixturevalue("upstream")(detrs.save_ultralytics, folder))
+    checkpoint = shutil.copy(folder / "best.pt", tmp_path)  # since its import is written beside it
+    assert_gives_rows(
+        checkpoint, fuse, detrs.pictures().numpy(), np.load(folder / "rows.npy"), size=detrs.SIZE
     )
-    rows = trtx.load(engine).infer({"images": images})["boxes"]
-    boxes, scores = detrs.distances(rows, expected["rows"])
-    print(f"{name}, fuse={fuse}: boxes {boxes.round(2)} px, scores {scores.round(4)}")
-    # Rounding may swap the last query that is chosen for another, whose rows then have no match.
-    assert np.quantile(boxes, 0.75) < 0.5, (rows, expected["rows"])
-    assert np.quantile(scores, 0.75) < 0.01, (rows, expected["rows"])
 
 
+@pytest.mark.parametrize("fuse", ["off", "always"])
 @pytest.mark.parametrize(
-    ("name", "fuse"),
-    [
-        ("rtdetr_r18vd", "always"),
-        ("rfdetr", "always"),
-        ("rfdetr", "off"),
-        ("dfine_n", "always"),
-        pytest.param("dfine_n", "off", marks=pytest.mark.xfail(raises=CheckError, reason="8.6 gives NaN")),
-    ],
+    "name", ["rtdetr_r18vd", "rfdetr", "dfine_n", "dfine_s", "dfine_m", "dfine_l", "dfine_x"]
 )
 def test_a_full_size_detector_passes_the_builds_check(name, fuse, tensorrt, tmp_path, caplog):
     source, weights = with_random_weights(name, tmp_path)
     with caplog.at_level("INFO", "trtx"):
         trtx.build(source, weights=weights, precision="fp16", opt_level=0, tuning={"fuse": fuse})
+    print(*(line for line in caplog.messages if "apart on" in line or "magnifies" in line))
     assert "the engine agrees with the reference" in caplog.text
 
 

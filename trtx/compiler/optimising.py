@@ -87,6 +87,8 @@ def choose(options: Options) -> list[Pass]:
         if options.scales is not None:
             chosen.append(partial(passes.correct_biases, scales=options.scales))
         chosen.append(partial(passes.quantize, scales=options.scales))
+    if half and options.tensorrt:
+        chosen.append(passes.align_concats)
     if options.decode_with_layers:
         chosen.append(passes.decode_with_layers)
     return chosen

@@ -101,7 +101,10 @@ def test_folded_weights_compute_the_batch_norm_too(bias):
         ({}, ""),
         ({"precision": "fp16"}, "to_half"),
         ({"tensorrt": True, "decode_with_layers": True}, "merge_branches merge_siblings decode_with_layers"),
-        ({"precision": "fp16", "tensorrt": True}, "to_half merge_branches merge_siblings fold_stem"),
+        (
+            {"precision": "fp16", "tensorrt": True},
+            "to_half merge_branches merge_siblings fold_stem align_concats",
+        ),
         ({"precision": "int8"}, "to_half to_int8 merge_siblings split_slices fold_batch_norms quantize"),
         (
             {"precision": "int8", "scales": {}},

@@ -12,13 +12,17 @@ from trtx.importer.pretrained import naming
 from trtx.importer.pretrained.importing import import_pretrained
 
 
+def kept_in(name, fallback):
+    return Path(os.environ.get("TRTX_TEST_IMPORTED", fallback), name)
+
+
 def imported(name, make, fallback):
     """Return a model's config, a batch of images, and PyTorch's outputs by name.
 
     `make(scratch)` returns what to import, those images and those outputs. It is called only if the model is
     not there yet. The weights are kept in FP16.
     """
-    folder = Path(os.environ.get("TRTX_TEST_IMPORTED", fallback), name)
+    folder = kept_in(name, fallback)
     if not (folder / "expected.npz").exists():
         with tempfile.TemporaryDirectory() as scratch:
             source, images, expected = make(Path(scratch))

@@ -11,16 +11,6 @@ from trtx.formats import catalog
 
 pytestmark = pytest.mark.slow
 
-# How upstream gives each model's output.
-OUTPUTS = {
-    "resnet": lambda model, x: model(x).logits,
-    "vit": lambda model, x: model(x).logits,
-    "segformer": lambda model, x: model(x).logits,
-    "depth_anything": lambda model, x: model(x).predicted_depth,
-    "dinov2": lambda model, x: model(x).pooler_output,
-    "clip": lambda model, x: model.get_image_features(x).pooler_output,
-}
-
 
 def picture(height=90, width=120):
     colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -73,7 +63,7 @@ RESULTS = {
 }
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("name", tiny.OUTPUTS)
 def test_a_saved_model_gives_upstreams_outputs_and_results(name, tmp_path, rtx):
     model, processor = tiny.saved(getattr(tiny, name), tmp_path / name)
     engine = trtx.build(tmp_path / name, backend="cpu", batch="1:2:2")
@@ -81,7 +71,7 @@ def test_a_saved_model_gives_upstreams_outputs_and_results(name, tmp_path, rtx):
     size, compare = RESULTS[name]
     with trtx.load(engine) as predictor:
         (ours,) = predictor.infer(images.numpy()).values()
-        assert error(ours, OUTPUTS[name](model, images)) < 1e-4
+        assert error(ours, tiny.OUTPUTS[name](model, images)) < 1e-4
         compare(predictor(frame(picture(*size))), model, processor, picture(*size))
     assert trtx.build(tmp_path / f"{name}.trtx/config.yaml", target="sm_89", opt_level=0).plan
 

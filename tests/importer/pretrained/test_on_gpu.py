@@ -25,8 +25,8 @@ def real_dinov2(scratch):
 def tiny_model(name):
     def make(scratch):
         model, processor = tiny.saved(getattr(tiny, name), scratch)
-        images = torch.randn(2, 3, processor.size["height"], processor.size["width"])
-        return scratch, images, dict(model(images))
+        images = torch.randn(2, *processor(Image.new("RGB", (64, 64))).pixel_values[0].shape)
+        return scratch, images, {"output": tiny.OUTPUTS[name](model, images)}
 
     return make
 
@@ -45,10 +45,10 @@ def test_real_dinov2(tmp_path):
     assert cosines.min() >= 0.999, f"{cosines}; ours runs from {ours.min()} to {ours.max()}"
 
 
-@pytest.mark.parametrize("name", ["segformer", "depth_anything"])
+@pytest.mark.parametrize("name", tiny.OUTPUTS)
 def test_a_tiny_model(name, tmp_path):
     config, images, expected = imported(name, tiny_model(name), tmp_path)
     ((output, ours),) = in_fp16(config, images).items()
-    error = np.abs(ours - expected[output]).max() / np.abs(expected[output]).max()
+    error = np.abs(ours - expected["output"]).max() / np.abs(expected["output"]).max()
     print(f"{name}: the largest error is {error:.2g} of the largest value")
     assert error < 0.02, f"{error}; {output} runs from {ours.min()} to {ours.max()}"

@@ -5,6 +5,15 @@ import torch
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 NAMES = {"id2label": {0: "cat", 1: "no", 2: "crème: brûlée"}}
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+# How upstream gives each model's output.
+OUTPUTS = {
+    "resnet": lambda model, x: model(x).logits,
+    "vit": lambda model, x: model(x).logits,
+    "segformer": lambda model, x: model(x).logits,
+    "depth_anything": lambda model, x: model(x).predicted_depth,
+    "dinov2": lambda model, x: model(x).pooler_output,
+    "clip": lambda model, x: model.get_image_features(x).pooler_output,
+}
 
 
 def dinov2(t, **changes):

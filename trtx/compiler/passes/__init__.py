@@ -4,6 +4,7 @@ A pass keeps every name and what it computes, so that any layer can still be pro
 outputs no longer need stays behind, and is built only when it is tapped. New names hold a `#`.
 """
 
+from trtx.compiler.passes.alignment import align_concats
 from trtx.compiler.passes.branches import merge_branches
 from trtx.compiler.passes.decode import decode_with_layers
 from trtx.compiler.passes.precision import to_half
@@ -22,6 +23,7 @@ from trtx.compiler.passes.stem import fold_stem
 
 __all__ = [
     "TensorScale",
+    "align_concats",
     "convolutions_within",
     "correct_biases",
     "decode_with_layers",

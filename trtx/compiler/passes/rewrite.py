@@ -2,11 +2,16 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
 from trtx.graph import Graph, Node, Op, Parameter, make_node, ops
+
+
+def parameters_by_field(op: Op) -> dict[str, Parameter]:
+    settings = {field.name: getattr(op, field.name) for field in fields(op)}
+    return {name: value for name, value in settings.items() if isinstance(value, Parameter)}
 
 
 class Rewrite:
@@ -39,6 +44,14 @@ class Rewrite:
     def parameter(self, name: str, array: np.ndarray) -> Parameter:
         self.values[name] = np.ascontiguousarray(array, np.float32)
         return Parameter(name, array.shape)
+
+    def with_channels(self, name: str, op: Op, channels: slice | np.ndarray) -> Op:
+        """Returns the op with only these rows of each of its weights, which are stored under `name`."""
+        taken = {
+            key: self.parameter(f"{name}.{key}", self.values[p.name].reshape(p.shape)[channels])
+            for key, p in parameters_by_field(op).items()
+        }
+        return replace(op, **taken)
 
     def graph(self) -> Graph:
         return replace(self.source, nodes=tuple(self.nodes.values()), values=self.values)

@@ -6,12 +6,12 @@ are independent of each other, so chains can be merged or split along them with 
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
 from trtx.compiler.passes.chains import conv_chains
-from trtx.compiler.passes.rewrite import Rewrite
+from trtx.compiler.passes.rewrite import Rewrite, parameters_by_field
 from trtx.graph import Graph, Node, Op, Parameter, dims, ops
 
 Chain = tuple[Node, ...]
@@ -51,14 +51,9 @@ def _chains(rewrite: Rewrite) -> list[Chain]:
     return [chain.nodes for chain in chains if chain.op.groups == 1 and not chain.conv.is_generated]
 
 
-def _parameters(op: Op) -> dict[str, Parameter]:
-    settings = {field.name: getattr(op, field.name) for field in fields(op)}
-    return {name: value for name, value in settings.items() if isinstance(value, Parameter)}
-
-
 def _settings(op: Op) -> Op:
     """Returns the op without its weights' names and its number of channels."""
-    return replace(op, **{name: Parameter("", p.shape[1:]) for name, p in _parameters(op).items()})
+    return replace(op, **{name: Parameter("", p.shape[1:]) for name, p in parameters_by_field(op).items()})
 
 
 def _merge(rewrite: Rewrite, chains: Sequence[Chain]) -> None:
@@ -68,9 +63,9 @@ def _merge(rewrite: Rewrite, chains: Sequence[Chain]) -> None:
         joined = {
             key: rewrite.parameter(
                 f"{name}.{key}",
-                np.concatenate([rewrite.values[_parameters(node.op)[key].name] for node in stage]),
+                np.concatenate([rewrite.values[parameters_by_field(node.op)[key].name] for node in stage]),
             )
-            for key in _parameters(stage[0].op)
+            for key in parameters_by_field(stage[0].op)
         }
         x = rewrite.add(name, replace(stage[0].op, **joined), x, like=stage[0])
         start = 0
@@ -91,9 +86,5 @@ def _split(rewrite: Rewrite, chain: Chain, part: Node) -> None:
     x = rewrite.nodes[chain[0].inputs[0]]
     for node in chain:
         name = f"{node.name}#{channels.start}-{channels.stop}"
-        taken = {
-            key: rewrite.parameter(f"{name}.{key}", rewrite.values[parameter.name][channels])
-            for key, parameter in _parameters(node.op).items()
-        }
-        x = rewrite.add(name, replace(node.op, **taken), x, like=node)
+        x = rewrite.add(name, rewrite.with_channels(name, node.op, channels), x, like=node)
     rewrite.add(part.name, ops.Shuffle(), x, like=part)
