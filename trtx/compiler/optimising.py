@@ -88,7 +88,7 @@ def choose(options: Options) -> list[Pass]:
             chosen.append(partial(passes.correct_biases, scales=options.scales))
         chosen.append(partial(passes.quantize, scales=options.scales))
     if half and options.tensorrt:
-        chosen.append(passes.align_concats)
+        chosen.append(passes.pad_channels)
     if options.decode_with_layers:
         chosen.append(passes.decode_with_layers)
     return chosen

@@ -103,7 +103,7 @@ def test_folded_weights_compute_the_batch_norm_too(bias):
         ({"tensorrt": True, "decode_with_layers": True}, "merge_branches merge_siblings decode_with_layers"),
         (
             {"precision": "fp16", "tensorrt": True},
-            "to_half merge_branches merge_siblings fold_stem align_concats",
+            "to_half merge_branches merge_siblings fold_stem pad_channels",
         ),
         ({"precision": "int8"}, "to_half to_int8 merge_siblings split_slices fold_batch_norms quantize"),
         (

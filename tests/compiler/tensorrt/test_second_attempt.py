@@ -51,6 +51,15 @@ def test_a_graph_refused_twice_is_built_with_no_fp16_pins(attempts, caplog):
     assert "tuning.pin_fp16=false" in caplog.text
 
 
+def test_a_layer_with_no_fp16_kernel_loses_its_pin_and_the_fp32_ones_stay(attempts):
+    build, pinned = attempts
+    lines = ("maps: Conv(x, c=16, g=2)", "best: topk(flatten(maps), k=8)[0]")
+    graph = written([26, 8, 8], *lines, outputs="best").graph
+    assert build("Could not find any implementation for node maps.", graph=graph) == b"plan"
+    first, second = pinned
+    assert first - second == {"convolution_nd"}
+
+
 def test_tokens_have_no_fp16_pins_in_a_network_that_samples():
     """With them, TensorRT 8.6 refuses the decoders of RT-DETR and D-FINE."""
 

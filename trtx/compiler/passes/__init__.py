@@ -4,9 +4,9 @@ A pass keeps every name and what it computes, so that any layer can still be pro
 outputs no longer need stays behind, and is built only when it is tapped. New names hold a `#`.
 """
 
-from trtx.compiler.passes.alignment import align_concats
 from trtx.compiler.passes.branches import merge_branches
 from trtx.compiler.passes.decode import decode_with_layers
+from trtx.compiler.passes.padding import pad_channels
 from trtx.compiler.passes.precision import to_half
 from trtx.compiler.passes.quantize import (
     TensorScale,
@@ -23,7 +23,6 @@ from trtx.compiler.passes.stem import fold_stem
 
 __all__ = [
     "TensorScale",
-    "align_concats",
     "convolutions_within",
     "correct_biases",
     "decode_with_layers",
@@ -32,6 +31,7 @@ __all__ = [
     "fold_stem",
     "merge_branches",
     "merge_siblings",
+    "pad_channels",
     "quantize",
     "split_slices",
     "to_half",

@@ -67,8 +67,11 @@ class Steps:
     def add(self, op: Op, *inputs: Node) -> Node:
         return self.rewrite.add(next(self._names), op, *inputs, like=self.node)
 
+    def parameter(self, array: np.ndarray) -> Parameter:
+        return self.rewrite.parameter(next(self._names), array)
+
     def constant(self, array: np.ndarray) -> Node:
-        return self.add(ops.Constant(self.rewrite.parameter(next(self._names), array)))
+        return self.add(ops.Constant(self.parameter(array)))
 
     def binary(self, kind: ops.ElementwiseKind, a: Node, b: Node | np.ndarray | float) -> Node:
         if not isinstance(b, Node):

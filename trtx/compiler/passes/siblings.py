@@ -39,7 +39,7 @@ def split_slices(graph: Graph) -> Graph:
     for node in graph.nodes:
         rewrite.keep(node)
         readers = rewrite.readers[node.name]
-        if node.name in by_last and readers and all(_is_channel_slice(reader, node) for reader in readers):
+        if node.name in by_last and readers and all(is_channel_slice(reader, node) for reader in readers):
             for reader in readers:
                 _split(rewrite, by_last[node.name], reader)
     return rewrite.graph()
@@ -74,9 +74,11 @@ def _merge(rewrite: Rewrite, chains: Sequence[Chain]) -> None:
             start += dims.fixed(node.shape[1], "the channel count")
 
 
-def _is_channel_slice(reader: Node, source: Node) -> bool:
+def is_channel_slice(reader: Node, source: Node) -> bool:
     op = reader.op
-    return isinstance(op, ops.Slice) and op == ops.Slice.along(source.shape, 1, op.start[1], op.size[1])
+    if not isinstance(op, ops.Slice) or len(source.shape) < 2:
+        return False
+    return op == ops.Slice.along(source.shape, 1, op.start[1], op.size[1])
 
 
 def _split(rewrite: Rewrite, chain: Chain, part: Node) -> None:

@@ -21,12 +21,18 @@ log = logging.getLogger(__name__)
 # The symbols' min, opt and max values.
 Profile = tuple[Mapping[str, int], Mapping[str, int], Mapping[str, int]]
 
+# Words in TensorRT's error, the pins to drop for them, and what that means for the engine.
 _REMEDIES = (
     (
+        ("ForeignNode",),
         Recipe.unpin_copies,
         "with FP32 only where layers compute, so values may be rounded to FP16 between them",
     ),
-    (Recipe.unpin_half, "as with tuning.pin_fp16=false, which lets it run FP16 layers in FP32"),
+    (
+        ("ForeignNode", "Could not find any implementation"),
+        Recipe.unpin_half,
+        "as with tuning.pin_fp16=false, which lets it run FP16 layers in FP32",
+    ),
 )
 
 
@@ -42,18 +48,17 @@ class Settings:
 
 
 def build_plan(recipe: Recipe, settings: Settings, builder: trt.Builder | None = None) -> bytes:
-    """Builds the recipe, and again with fewer pins if TensorRT's graph compiler refuses them all.
+    """Builds the recipe, and again with fewer pins if TensorRT finds no kernels that obey them all.
 
-    TensorRT 8.6 can do that to a large transformer. Smaller graphs build with every pin, and need them.
+    In 8.6 that happens to a large transformer, and to a convolution whose groups have odd widths.
     """
     remedies = iter(_REMEDIES)
     while True:
         try:
             return _build_recipe(recipe, settings, builder)
         except TrtxError as error:
-            if "ForeignNode" not in str(error):
-                raise
-            change = next((change for unpin, change in remedies if unpin(recipe)), None)
+            fitting = (row for row in remedies if any(words in str(error) for words in row[0]))
+            change = next((change for _, unpin, change in fitting if unpin(recipe)), None)
             if change is None:
                 raise
         log.warning("TensorRT cannot compile the network with these precisions; building again %s", change)
