@@ -30,7 +30,7 @@ def test_results_equal_the_default_layouts(task, tmp_path):
     for options in ({}, *choices):
         for found, expected in zip(*(x.batch(frames(), **options) for x in (whole, plain)), strict=True):
             assert len(expected)
-            assert_same(found, expected)
+            assert_same(found, expected, pixels=1e-4)  # threads may sum in another order
     assert not compare(stored, model.bound(config.load(path, few))).wrong
 
 
