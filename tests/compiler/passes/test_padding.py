@@ -86,6 +86,13 @@ def test_convolutions_read_whole_vectors_and_no_value_changes(name, merged):
     assert_every_name_keeps_its_value(graph, noise(built))
 
 
+@pytest.mark.parametrize("name", ODD)
+def test_tensorrt_rtx_builds_the_padded_graph(name, rtx):
+    built = written(SHAPE, *ODD[name][0], precision="fp16", batch="1:2:2")
+    engine = make_engine(built, optimise(built, rtx), rtx)
+    assert any("#padded" in layer.name for layer in engine.manifest.layers)
+
+
 def test_maps_that_are_padded_differently_are_added_without_their_padding():
     lines = ("a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(cat(a, b) + c, c=8)")
     built = written(SHAPE, *lines)
@@ -127,6 +134,8 @@ def test_a_shipped_model_reads_whole_vectors_after_its_stem(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ODD)
 def test_an_engine_is_right_when_its_memory_starts_as_nan(name, tensorrt, monkeypatch):
+    """Level 0 picks other layouts in each build, so a fault fails only some runs."""
+
     def poisoned(plan):
         memory, stream = zeroed(plan), plan.driver.stream()
         plan.driver.upload(memory.pointer, np.full(memory.size, 0xFF, np.uint8), stream)
