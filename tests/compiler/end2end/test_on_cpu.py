@@ -5,6 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import trtx
 from tests import models
@@ -21,8 +22,17 @@ def build(path, **options):
     return trtx.build(path, backend="cpu", **(OPTIONS | options))
 
 
+@pytest.fixture
+def one_thread():
+    """With several, PyTorch's results can differ in their last bit."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize("task", [*HEADS, "classify"])
-def test_results_equal_the_default_layouts(task, tmp_path):
+def test_results_equal_the_default_layouts(task, tmp_path, one_thread):
     path, few = write(tmp_path, task), {"batch": "1:2:4", "postprocess.max_objects": 40}
     stored = read_engine(build(path, **few).save(tmp_path / "whole.engine").path)
     whole, plain = trtx.load(stored), trtx.load(trtx.build(path, backend="cpu", **few))
@@ -30,7 +40,7 @@ def test_results_equal_the_default_layouts(task, tmp_path):
     for options in ({}, *choices):
         for found, expected in zip(*(x.batch(frames(), **options) for x in (whole, plain)), strict=True):
             assert len(expected)
-            assert_same(found, expected, pixels=1e-4)  # threads may sum in another order
+            assert_same(found, expected)
     assert not compare(stored, model.bound(config.load(path, few))).wrong
 
 
