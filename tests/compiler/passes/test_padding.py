@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.fusion import graphs
+from tests.compiler.passes.comparing import assert_every_name_keeps_its_value
 from tests.primitives import assert_close, noise, written
 from trtx import reference
 from trtx.compiler import passes
@@ -50,6 +51,7 @@ ODD = {
     ),
     "inputs that no convolution gives": (["y: Conv(cat(x, mean(x, axes=1, keep=true)), c=8, k=3)"], 1),
 }
+PADDED_DIFFERENTLY = ["a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(cat(a, b) + c, c=8)"]
 LEFT_ALONE = {
     "whole vectors": ["a: CBR(x, c=8)", "y: Conv(cat(x, a), c=5)"],
     "no convolution reads it": ["a: CBR(x, c=5)", "y: flatten(cat(x, a))"],
@@ -63,14 +65,9 @@ def convolutions(graph):
     return [node for node in graph.pruned().nodes if isinstance(node.op, ops.Conv | ops.Deconv)]
 
 
-def assert_every_name_keeps_its_value(graph, inputs):
-    names = [node.name for node in graph.nodes if not isinstance(node.op, ops.Input)]
-    before, after = (
-        reference.run(passes.without_rounding(each).with_outputs(names), inputs)
-        for each in (graph, passes.pad_channels(graph))
-    )
-    for name in names:
-        assert_close(after[name], before[name], 1e-5)
+def assert_padding_changes_no_value(graph, inputs):
+    before, after = map(passes.without_rounding, (graph, passes.pad_channels(graph)))
+    assert_every_name_keeps_its_value(before, after, inputs)
 
 
 @pytest.mark.parametrize("merged", [False, True])
@@ -83,7 +80,7 @@ def test_convolutions_read_whole_vectors_and_no_value_changes(name, merged):
     assert len(convolutions(padded)) == len(convolutions(graph)) + copies
     odd = [x for node in convolutions(padded) if (x := padded[node.inputs[0]]).shape[1] % 8]
     assert all(isinstance(x.op, ops.Reduce) for x in odd)
-    assert_every_name_keeps_its_value(graph, noise(built))
+    assert_padding_changes_no_value(graph, noise(built))
 
 
 @pytest.mark.parametrize("name", ODD)
@@ -94,9 +91,8 @@ def test_tensorrt_rtx_builds_the_padded_graph(name, rtx):
 
 
 def test_maps_that_are_padded_differently_are_added_without_their_padding():
-    lines = ("a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(cat(a, b) + c, c=8)")
-    built = written(SHAPE, *lines)
-    assert_every_name_keeps_its_value(passes.to_half(built.graph), noise(built))
+    built = written(SHAPE, *PADDED_DIFFERENTLY)
+    assert_padding_changes_no_value(passes.to_half(built.graph), noise(built))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -104,7 +100,7 @@ def test_a_random_network_keeps_its_values(seed):
     graph = graphs.Network(seed).graph
     (x,) = graph.inputs
     inputs = {x.name: np.random.default_rng(seed).standard_normal((2, *x.shape[1:]), np.float32)}
-    assert_every_name_keeps_its_value(graph, inputs)
+    assert_padding_changes_no_value(graph, inputs)
 
 
 @pytest.mark.parametrize("name", LEFT_ALONE)
@@ -132,7 +128,7 @@ def test_a_shipped_model_reads_whole_vectors_after_its_stem(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ODD)
+@pytest.mark.parametrize("name", [*ODD, "padded differently"])
 def test_an_engine_is_right_when_its_memory_starts_as_nan(name, tensorrt, monkeypatch):
     """Level 0 picks other layouts in each build, so a fault fails only some runs."""
 
@@ -144,7 +140,7 @@ def test_an_engine_is_right_when_its_memory_starts_as_nan(name, tensorrt, monkey
 
     zeroed = Plan.scratch
     monkeypatch.setattr(Plan, "scratch", poisoned)
-    built = written(SHAPE, *ODD[name][0], precision="fp16")
+    built = written(SHAPE, *(ODD[name][0] if name in ODD else PADDED_DIFFERENTLY), precision="fp16")
     engine, inputs = make_engine(built, optimise(built, tensorrt), tensorrt), noise(built)
     assert_close(predictor.load(engine).infer(inputs)["y"], reference.run(built.graph, inputs)["y"], 0.01)
 

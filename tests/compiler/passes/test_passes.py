@@ -3,7 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.primitives import HEADS, assert_close, case, noise, randomised, written
+from tests.compiler.passes.comparing import assert_every_name_keeps_its_value
+from tests.primitives import (
+    HEADS,
+    assert_close,
+    case,
+    noise,
+    randomised,
+    written,
+)
 from trtx import TrtxError, reference
 from trtx.compiler import config, model, passes
 from trtx.compiler.backend import Backend
@@ -21,14 +29,6 @@ def count(graph, kind):
     return sum(isinstance(node.op, kind) for node in graph.pruned().nodes)
 
 
-def assert_every_name_keeps_its_value(built, rewritten):
-    names = [name for name in built.graph.matching("*") if not isinstance(built.graph[name].op, ops.Input)]
-    inputs = noise(built)
-    before, after = (reference.run(graph.with_outputs(names), inputs) for graph in (built.graph, rewritten))
-    for name in names:
-        assert_close(after[name], before[name], 1e-5)
-
-
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n"])
 @pytest.mark.parametrize(
     "rewrites", [*([one] for one in REWRITES), REWRITES], ids=lambda r: r[0].__name__[:5] * len(r)
@@ -38,13 +38,13 @@ def test_rewrites_preserve_every_layer(name, rewrites):
     graph = built.graph
     for rewrite in rewrites:
         graph = rewrite(graph)
-    assert_every_name_keeps_its_value(built, graph)
+    assert_every_name_keeps_its_value(built.graph, graph, noise(built))
 
 
 @pytest.mark.parametrize("name", HEADS)
 def test_layers_decode_every_kind_of_head(name):
     built = case(name, batch=2)
-    assert_every_name_keeps_its_value(built, passes.decode_with_layers(built.graph))
+    assert_every_name_keeps_its_value(built.graph, passes.decode_with_layers(built.graph), noise(built))
 
 
 def test_c3s_two_convolutions_become_one():
@@ -68,7 +68,7 @@ def test_a_stem_of_any_kernel_folds(kernel, padding):
     built = written([3, 12, 16], f"y: Conv(c=4, k={kernel}, s=2, p={padding}, bias=true)")
     graph = passes.fold_stem(built.graph)
     assert graph.inputs[0].shape == (1, 12, 6, 8)
-    assert_every_name_keeps_its_value(built, graph)
+    assert_every_name_keeps_its_value(built.graph, graph, noise(built))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_int8_without_scales_keeps_every_value_once_rounding_is_off():
     built = case("C2f")
     graph = run_passes(built.graph, replace(Options.of(built, Backend(), "int8"), keep_fp16=()))
     assert count(graph, ops.Quantize) > 0
-    assert_every_name_keeps_its_value(built, passes.without_rounding(graph))
+    assert_every_name_keeps_its_value(built.graph, passes.without_rounding(graph), noise(built))
 
 
 def test_tuning_off_leaves_the_netdefs_own_layers():

@@ -13,6 +13,7 @@ import numpy as np
 
 from trtx.compiler.passes.chains import ConvChain
 from trtx.compiler.passes.rewrite import Rewrite
+from trtx.compiler.passes.siblings import is_channel_slice
 from trtx.graph import Graph, Node, dims, ops
 
 # Each as C++, of `x` and `alpha`. All give 0 for 0, so that the channels that pad a tensor stay zeros.
@@ -96,7 +97,7 @@ class Finder:
             case ops.Concat(axis=1):
                 parts = tuple(part for x in inputs for part in self.parts(x.name))
             case ops.Slice(start=(0, int(start), 0, 0), size=(_, int(count), _, _)):
-                if node.op != ops.Slice.along(inputs[0].shape, 1, start, count):
+                if not is_channel_slice(node, inputs[0]):
                     return whole
                 parts = tuple(_sliced(self.parts(inputs[0].name), start, count))
             case ops.Resize(mode="nearest") if node.shape[2:] == tuple(2 * n for n in inputs[0].shape[2:]):

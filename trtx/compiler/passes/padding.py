@@ -33,23 +33,23 @@ class Padded(NamedTuple):
 def pad_channels(graph: Graph) -> Graph:
     """Gives a convolution extra filters, and carries their channels on to the convolutions that read them."""
     rewrite, padded = Rewrite(graph), dict[str, Padded]()
-    wanted, concats = _leading_to_convolutions(graph.pruned())
-    layouts = _layouts_for_slices(rewrite, wanted)
+    wanted, concats = _maps_to_pad(graph.pruned())
+    orders = _filter_orders(rewrite, wanted)
     for node in graph.nodes:
         steps, given = Steps(rewrite, node, "padded"), [padded.get(name) for name in node.inputs]
         found = None
-        if _mixes_channels(node) and given[0]:
-            node = _reading(rewrite, node, given[0])
+        if _is_ungrouped_conv(node) and given[0]:
+            node = _pad_weights(rewrite, node, given[0])
         if node.name in concats:
-            found = _joined(steps, given)
+            found = _pad_concat(steps, given)
         elif given and given[0] and is_channel_slice(node, rewrite.nodes[node.inputs[0]]):
-            found = _sliced(steps, given[0], node.name in wanted)
-        elif node.name in wanted and _mixes_channels(node) and isinstance(node.op, ops.Conv):
-            channels = layouts.get(node.name, _with_padding(node))
+            found = _pad_slice(steps, given[0], node.name in wanted)
+        elif node.name in wanted and _is_ungrouped_conv(node) and isinstance(node.op, ops.Conv):
+            channels = orders.get(node.name, _padded_indices(node))
             if len(channels) != _width(node):
-                found = _computed(rewrite, node, channels, [rewrite.nodes[node.inputs[0]]])
+                found = _widen(rewrite, node, channels, [rewrite.nodes[node.inputs[0]]])
         elif node.name in wanted and _is_channelwise(node):
-            found = _followed(rewrite, node, given)
+            found = _propagate(rewrite, node, given)
         if found:
             padded[node.name] = found
             _unpad(steps, found)
@@ -57,7 +57,7 @@ def pad_channels(graph: Graph) -> Graph:
     return rewrite.graph() if padded else graph
 
 
-def _leading_to_convolutions(graph: Graph) -> tuple[set[str], set[str]]:
+def _maps_to_pad(graph: Graph) -> tuple[set[str], set[str]]:
     """Returns the maps whose padding a convolution would read, and the concatenations to rewrite.
 
     An input of a concatenation counts like the whole, since its other readers may get a view into that.
@@ -65,13 +65,13 @@ def _leading_to_convolutions(graph: Graph) -> tuple[set[str], set[str]]:
     paddable, wanted, concats = set[str](), set[str](), set[str]()
     for node in graph.nodes:
         sources = _channel_sources(graph, node)
-        if _mixes_channels(node) or _is_concat(node) or (sources and paddable.issuperset(sources)):
+        if _is_ungrouped_conv(node) or _is_concat(node) or (sources and paddable.issuperset(sources)):
             paddable.add(node.name)
     count = -1
     while count < len(wanted) + len(concats):
         count = len(wanted) + len(concats)
         for node in reversed(graph.nodes):
-            if _mixes_channels(node):
+            if _is_ungrouped_conv(node):
                 wanted.update(node.inputs)
             elif _is_concat(node):
                 if any(x in wanted and _width(graph.by_name[x]) % VECTOR for x in (node.name, *node.inputs)):
@@ -86,38 +86,38 @@ def _channel_sources(graph: Graph, node: Node) -> list[str]:
     """Returns the inputs whose channels become the node's, one for one. A broadcast input is not one."""
     if _is_channelwise(node):
         return [name for name in node.inputs if graph.by_name[name].shape[1] == node.shape[1]]
-    is_slice = _is_half_map(node) and any(is_channel_slice(node, graph.by_name[x]) for x in node.inputs)
+    is_slice = _is_fp16_map(node) and any(is_channel_slice(node, graph.by_name[x]) for x in node.inputs)
     return list(node.inputs) if is_slice else []
 
 
-def _layouts_for_slices(rewrite: Rewrite, wanted: set[str]) -> dict[str, np.ndarray]:
+def _filter_orders(rewrite: Rewrite, wanted: set[str]) -> dict[str, np.ndarray]:
     """Orders the filters of each convolution that is only ever sliced, so that each slice has its padding."""
-    layouts = {}
+    orders = {}
     for chain in conv_chains(rewrite):
         last, readers = chain.nodes[-1], rewrite.readers[chain.nodes[-1].name]
         if last.name in wanted and readers and all(is_channel_slice(reader, last) for reader in readers):
-            windows = sorted({tuple(_window(reader)) for reader in readers})
+            windows = sorted({tuple(_slice_indices(reader)) for reader in readers})
             if len(set().union(*windows)) == _width(last):
-                layouts[chain.conv.name] = np.concatenate(windows)
-    return layouts
+                orders[chain.conv.name] = np.concatenate(windows)
+    return orders
 
 
-def _is_half_map(node: Node) -> bool:
+def _is_fp16_map(node: Node) -> bool:
     is_map = node.type == "float" and len(node.shape) == 4 and isinstance(node.shape[1], int)
     return is_map and node.dtype == "float16"
 
 
 def _is_concat(node: Node) -> bool:
-    return _is_half_map(node) and node.op == ops.Concat(1)
+    return _is_fp16_map(node) and node.op == ops.Concat(1)
 
 
-def _mixes_channels(node: Node) -> bool:
-    return _is_half_map(node) and isinstance(node.op, ops.Conv | ops.Deconv) and node.op.groups == 1
+def _is_ungrouped_conv(node: Node) -> bool:
+    return _is_fp16_map(node) and isinstance(node.op, ops.Conv | ops.Deconv) and node.op.groups == 1
 
 
 def _is_channelwise(node: Node) -> bool:
     match node.op:
-        case _ if not _is_half_map(node):
+        case _ if not _is_fp16_map(node):
             return False
         case ops.Conv(groups=groups, weight=weight):
             return groups > 1 and weight.shape[:2] == (groups, 1)
@@ -132,17 +132,17 @@ def _width(node: Node) -> int:
     return dims.fixed(node.shape[1], "the channel count")
 
 
-def _with_padding(node: Node) -> np.ndarray:
+def _padded_indices(node: Node) -> np.ndarray:
     return np.pad(np.arange(_width(node)), (0, -_width(node) % VECTOR), "edge")
 
 
-def _window(part: Node) -> np.ndarray:
+def _slice_indices(part: Node) -> np.ndarray:
     """Returns the channels of a slice's input that make the slice and its padding."""
     assert isinstance(part.op, ops.Slice)
-    return dims.fixed(part.op.start[1], "the channel count") + _with_padding(part)
+    return dims.fixed(part.op.start[1], "the channel count") + _padded_indices(part)
 
 
-def _reading(rewrite: Rewrite, node: Node, x: Padded) -> Node:
+def _pad_weights(rewrite: Rewrite, node: Node, x: Padded) -> Node:
     """Returns the convolution with `x` as its input, and zero weights for the padding."""
     assert isinstance(node.op, ops.Conv | ops.Deconv)
     axis = int(isinstance(node.op, ops.Conv))
@@ -153,7 +153,7 @@ def _reading(rewrite: Rewrite, node: Node, x: Padded) -> Node:
     return replace(node, op=replace(node.op, weight=parameter), inputs=(x.node.name,))
 
 
-def _computed(rewrite: Rewrite, node: Node, channels: np.ndarray, inputs: list[Node]) -> Padded:
+def _widen(rewrite: Rewrite, node: Node, channels: np.ndarray, inputs: list[Node]) -> Padded:
     """Has the node compute these channels, which costs no further layer."""
     name = f"{node.name}#padded"
     op = rewrite.with_channels(name, node.op, channels)
@@ -162,39 +162,39 @@ def _computed(rewrite: Rewrite, node: Node, channels: np.ndarray, inputs: list[N
     return Padded(rewrite.add(name, op, *inputs, like=node), channels)
 
 
-def _followed(rewrite: Rewrite, node: Node, given: list[Padded | None]) -> Padded | None:
+def _propagate(rewrite: Rewrite, node: Node, given: list[Padded | None]) -> Padded | None:
     """Applies a channelwise node to padded inputs, if all that it does not broadcast are padded alike."""
     originals = [rewrite.nodes[name] for name in node.inputs]
     whole = [part if x.shape[1] == node.shape[1] else x for x, part in zip(originals, given, strict=True)]
-    layouts = {tuple(x.channels) for x in whole if isinstance(x, Padded)}
-    if len(layouts) != 1 or any(x is None for x in whole):
+    orders = {tuple(x.channels) for x in whole if isinstance(x, Padded)}
+    if len(orders) != 1 or any(x is None for x in whole):
         return None
     inputs = [x.node if isinstance(x, Padded) else x for x in whole if x]
-    return _computed(rewrite, node, np.array(layouts.pop()), inputs)
+    return _widen(rewrite, node, np.array(orders.pop()), inputs)
 
 
-def _sliced(steps: Steps, x: Padded, wanted: bool) -> Padded | None:
-    window, channels = _window(steps.node), _with_padding(steps.node)
+def _pad_slice(steps: Steps, x: Padded, wanted: bool) -> Padded | None:
+    window, channels = _slice_indices(steps.node), _padded_indices(steps.node)
     for start in range(0, len(x.channels), VECTOR):
         if np.array_equal(x.channels[start : start + len(window)], window):
             return Padded(steps.part(x.node, 1, start, len(window)), channels)
-    return Padded(_picked(steps, x.node, x.positions[window]), channels) if wanted else None
+    return Padded(_select_channels(steps, x.node, x.positions[window]), channels) if wanted else None
 
 
-def _joined(steps: Steps, given: list[Padded | None]) -> Padded:
+def _pad_concat(steps: Steps, given: list[Padded | None]) -> Padded:
     parts, channels, start = [], [], 0
     for name, part in zip(steps.node.inputs, given, strict=True):
         x = steps.rewrite.nodes[name]
         if part is None:
-            own = _with_padding(x)
-            part = Padded(_picked(steps, x, own) if _width(x) % VECTOR else x, own)
+            own = _padded_indices(x)
+            part = Padded(_select_channels(steps, x, own) if _width(x) % VECTOR else x, own)
         parts.append(part.node)
         channels.append(start + part.channels)
         start += _width(x)
     return Padded(steps.add(ops.Concat(1), *parts), np.concatenate(channels))
 
 
-def _picked(steps: Steps, x: Node, channels: np.ndarray) -> Node:
+def _select_channels(steps: Steps, x: Node, channels: np.ndarray) -> Node:
     """Copies these channels of `x` with a 1x1 convolution, where nothing before it can give them."""
     return steps.add(ops.Conv(steps.parameter(np.eye(_width(x))[channels, :, None, None])), x)
 

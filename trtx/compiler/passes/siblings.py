@@ -76,9 +76,7 @@ def _merge(rewrite: Rewrite, chains: Sequence[Chain]) -> None:
 
 def is_channel_slice(reader: Node, source: Node) -> bool:
     op = reader.op
-    if not isinstance(op, ops.Slice) or len(source.shape) < 2:
-        return False
-    return op == ops.Slice.along(source.shape, 1, op.start[1], op.size[1])
+    return isinstance(op, ops.Slice) and op == ops.Slice.along(source.shape, 1, op.start[1], op.size[1])
 
 
 def _split(rewrite: Rewrite, chain: Chain, part: Node) -> None:
