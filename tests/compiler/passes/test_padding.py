@@ -50,8 +50,15 @@ ODD = {
         1,
     ),
     "inputs that no convolution gives": (["y: Conv(cat(x, mean(x, axes=1, keep=true)), c=8, k=3)"], 1),
+    "a sum of maps that are padded differently": (
+        ["a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(cat(a, b) + c, c=8)"],
+        1,
+    ),
+    "the same sum the other way round": (
+        ["a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(c + cat(a, b), c=8)"],
+        1,
+    ),
 }
-PADDED_DIFFERENTLY = ["a: CBR(x, c=5)", "b: CBR(c=6)", "c: CBR(c=11)", "y: Conv(cat(a, b) + c, c=8)"]
 LEFT_ALONE = {
     "whole vectors": ["a: CBR(x, c=8)", "y: Conv(cat(x, a), c=5)"],
     "no convolution reads it": ["a: CBR(x, c=5)", "y: flatten(cat(x, a))"],
@@ -90,11 +97,6 @@ def test_tensorrt_rtx_builds_the_padded_graph(name, rtx):
     assert any("#padded" in layer.name for layer in engine.manifest.layers)
 
 
-def test_maps_that_are_padded_differently_are_added_without_their_padding():
-    built = written(SHAPE, *PADDED_DIFFERENTLY)
-    assert_padding_changes_no_value(passes.to_half(built.graph), noise(built))
-
-
 @pytest.mark.parametrize("seed", range(60))
 def test_a_random_network_keeps_its_values(seed):
     graph = graphs.Network(seed).graph
@@ -128,7 +130,7 @@ def test_a_shipped_model_reads_whole_vectors_after_its_stem(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*ODD, "padded differently"])
+@pytest.mark.parametrize("name", ODD)
 def test_an_engine_is_right_when_its_memory_starts_as_nan(name, tensorrt, monkeypatch):
     """Level 0 picks other layouts in each build, so a fault fails only some runs."""
 
@@ -140,7 +142,7 @@ def test_an_engine_is_right_when_its_memory_starts_as_nan(name, tensorrt, monkey
 
     zeroed = Plan.scratch
     monkeypatch.setattr(Plan, "scratch", poisoned)
-    built = written(SHAPE, *(ODD[name][0] if name in ODD else PADDED_DIFFERENTLY), precision="fp16")
+    built = written(SHAPE, *ODD[name][0], precision="fp16")
     engine, inputs = make_engine(built, optimise(built, tensorrt), tensorrt), noise(built)
     assert_close(predictor.load(engine).infer(inputs)["y"], reference.run(built.graph, inputs)["y"], 0.01)
 

@@ -49,7 +49,7 @@ def pad_channels(graph: Graph) -> Graph:
             if len(channels) != _width(node):
                 found = _widen(rewrite, node, channels, [rewrite.nodes[node.inputs[0]]])
         elif node.name in wanted and _is_channelwise(node):
-            found = _propagate(rewrite, node, given)
+            found = _propagate(steps, given)
         if found:
             padded[node.name] = found
             _unpad(steps, found)
@@ -162,15 +162,23 @@ def _widen(rewrite: Rewrite, node: Node, channels: np.ndarray, inputs: list[Node
     return Padded(rewrite.add(name, op, *inputs, like=node), channels)
 
 
-def _propagate(rewrite: Rewrite, node: Node, given: list[Padded | None]) -> Padded | None:
-    """Applies a channelwise node to padded inputs, if all that it does not broadcast are padded alike."""
+def _propagate(steps: Steps, given: list[Padded | None]) -> Padded | None:
+    """Applies a channelwise node to padded inputs, if all that it does not broadcast are padded."""
+    rewrite, node = steps.rewrite, steps.node
     originals = [rewrite.nodes[name] for name in node.inputs]
     whole = [part if x.shape[1] == node.shape[1] else x for x, part in zip(originals, given, strict=True)]
-    orders = {tuple(x.channels) for x in whole if isinstance(x, Padded)}
-    if len(orders) != 1 or any(x is None for x in whole):
+    first = next((x for x in whole if isinstance(x, Padded)), None)
+    if first is None or any(x is None for x in whole):
         return None
-    inputs = [x.node if isinstance(x, Padded) else x for x in whole if x]
-    return _widen(rewrite, node, np.array(orders.pop()), inputs)
+    inputs = [_reorder(steps, x, first.channels) if isinstance(x, Padded) else x for x in whole if x]
+    return _widen(rewrite, node, first.channels, inputs)
+
+
+def _reorder(steps: Steps, x: Padded, channels: np.ndarray) -> Node:
+    """Returns `x` with its padding where `channels` has it."""
+    if np.array_equal(x.channels, channels):
+        return x.node
+    return _select_channels(steps, x.node, x.positions[channels])
 
 
 def _pad_slice(steps: Steps, x: Padded, wanted: bool) -> Padded | None:
