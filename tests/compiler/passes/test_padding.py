@@ -38,6 +38,8 @@ ODD = {
         0,
     ),
     "a broadcast gate": (["a: CBR(x, c=13)", "b: sigmoid(Conv(c=1))", "y: Conv(a * b * 0.5, c=8)"], 0),
+    "a weight for each channel": (["a: CBR(x, c=5)", "b: a * Param(shape=[5, 1, 1])", "y: Conv(c=8)"], 0),
+    "ESPNet's PReLU": (["a: CBR(x, c=3)", "b: BN(cat(a, x))", "c: PReLU()", "y: Conv(c=8, k=3)"], 0),
     "a dense layer": (["a: Conv(x, c=12, k=3)", "b: relu(BN(cat(x, a)))", "y: Conv(c=16)"], 0),
     "a transposed reader": (["a: CBR(x, c=5)", "y: Deconv(cat(x, a), c=8, k=2, s=2)"], 0),
     "one input twice": (["a: CBR(x, c=5)", "y: Conv(cat(a, x, a), c=16)"], 0),
@@ -64,7 +66,7 @@ LEFT_ALONE = {
     "no convolution reads it": ["a: CBR(x, c=5)", "y: flatten(cat(x, a))"],
     "an even total of unshared inputs": ["a: Conv(x, c=4)", "b: Conv(x, c=12)", "y: Conv(cat(a, b), c=8)"],
     "GhostNet's depthwise half": ["a: CBR(x, c=12)", "b: CBR(c=12, k=3, g=12)", "y: Conv(cat(a, b), c=8)"],
-    "a weight for each channel": ["a: CBR(x, c=5)", "b: a * Param(shape=[5, 1, 1])", "y: Conv(c=8)"],
+    "a channel shuffle": ["a: CBR(x, c=10)", "b: shuffle(groups=2)", "y: Conv(c=8)"],
 }
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from trtx.compiler.passes.chains import conv_chains
 from trtx.compiler.passes.rewrite import Rewrite, Steps
 from trtx.compiler.passes.siblings import is_channel_slice
-from trtx.graph import Graph, Node, dims, ops
+from trtx.graph import Graph, Node, Parameter, dims, ops
 
 VECTOR = 8
 
@@ -49,7 +49,7 @@ def pad_channels(graph: Graph) -> Graph:
             if len(channels) != _width(node):
                 found = _widen(rewrite, node, channels, [rewrite.nodes[node.inputs[0]]])
         elif node.name in wanted and _is_channelwise(node):
-            found = _propagate(steps, given)
+            found = _propagate(steps, padded)
         if found:
             padded[node.name] = found
             _unpad(steps, found)
@@ -83,11 +83,22 @@ def _maps_to_pad(graph: Graph) -> tuple[set[str], set[str]]:
 
 
 def _channel_sources(graph: Graph, node: Node) -> list[str]:
-    """Returns the inputs whose channels become the node's, one for one. A broadcast input is not one."""
+    """Returns the inputs whose channels become the node's, one for one, but for constants and broadcasts."""
     if _is_channelwise(node):
-        return [name for name in node.inputs if graph.by_name[name].shape[1] == node.shape[1]]
+        whole = (x for name in node.inputs if (x := graph.by_name[name]).shape[1] == node.shape[1])
+        return [x.name for x in whole if not _constant_value(graph, x)]
     is_slice = _is_fp16_map(node) and any(is_channel_slice(node, graph.by_name[x]) for x in node.inputs)
     return list(node.inputs) if is_slice else []
+
+
+def _constant_value(graph: Graph, node: Node) -> Parameter | None:
+    """Returns the weight that the node holds, perhaps reshaped, as PReLU's slopes are."""
+    match node.op:
+        case ops.Constant(value=value):
+            return value
+        case ops.Shuffle(first=None, second=None):
+            return _constant_value(graph, graph.by_name[node.inputs[0]])
+    return None
 
 
 def _filter_orders(rewrite: Rewrite, wanted: set[str]) -> dict[str, np.ndarray]:
@@ -162,16 +173,21 @@ def _widen(rewrite: Rewrite, node: Node, channels: np.ndarray, inputs: list[Node
     return Padded(rewrite.add(name, op, *inputs, like=node), channels)
 
 
-def _propagate(steps: Steps, given: list[Padded | None]) -> Padded | None:
-    """Applies a channelwise node to padded inputs, if all that it does not broadcast are padded."""
+def _propagate(steps: Steps, padded: dict[str, Padded]) -> Padded | None:
+    """Applies a channelwise node to padded inputs, if all that give it channels are padded."""
     rewrite, node = steps.rewrite, steps.node
-    originals = [rewrite.nodes[name] for name in node.inputs]
-    whole = [part if x.shape[1] == node.shape[1] else x for x, part in zip(originals, given, strict=True)]
-    first = next((x for x in whole if isinstance(x, Padded)), None)
-    if first is None or any(x is None for x in whole):
+    sources = _channel_sources(rewrite.source, node)
+    if not sources or any(name not in padded for name in sources):
         return None
-    inputs = [_reorder(steps, x, first.channels) if isinstance(x, Padded) else x for x in whole if x]
-    return _widen(rewrite, node, first.channels, inputs)
+    channels, inputs = padded[sources[0]].channels, []
+    for x in (rewrite.source[name] for name in node.inputs):
+        if x.name in sources:
+            inputs.append(_reorder(steps, padded[x.name], channels))
+        elif x.shape[1] == node.shape[1] and (value := _constant_value(rewrite.source, x)):
+            inputs.append(steps.constant(rewrite.values[value.name].reshape(x.shape)[:, channels]))
+        else:
+            inputs.append(rewrite.nodes[x.name])
+    return _widen(rewrite, node, channels, inputs)
 
 
 def _reorder(steps: Steps, x: Padded, channels: np.ndarray) -> Node:
