@@ -9,6 +9,7 @@ import pytest
 from tests import models
 from trtx import cli, weights
 from trtx.formats.manifest import read_engine
+from trtx.frontend import building
 from trtx.nvidia.plugins import registry, yolo_layer
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("tensorrt")]
@@ -36,6 +37,7 @@ def assert_passes_at_once(code, said, path):
     assert re.search(r"checked in [\d.]+ s", said), said
     assert "building again" not in said, said
     assert "only the engine's outputs" not in said, said
+    assert "has not written" not in said, said
     assert path.exists()
 
 
@@ -99,3 +101,53 @@ def test_a_plugin_that_does_not_compile_is_replaced_by_layers(build, tmp_path, m
     code, said, _ = build(models.detector(tmp_path))
     assert code == 0, said
     assert "building again without YoloLayer_TRT" in said, said
+
+
+OVERREADING = """
+import trtx
+
+KERNEL = '''TRTX_KERNEL {
+    const long long i = thread_index(), count = call.output.size();
+    if (i < count) call.result()[i] = call.inputs[0][i] + 0.f * call.inputs[0][i + call.fields.past * count];
+}'''
+
+@trtx.plugin(KERNEL)
+def copied(x, *, past=0):
+    return x
+"""
+
+
+@pytest.mark.parametrize("past", [0, 1])
+@pytest.mark.parametrize("route", ["netdef", "onnx"])
+def test_a_read_of_unwritten_memory_gets_a_warning(route, past, build, tmp_path, monkeypatch):
+    """The plugin's input lies in the scratch memory, which is aligned to far more than its 32 bytes."""
+    monkeypatch.setenv("TRTX_TRUST", "1")
+    (tmp_path / "mine.py").write_text(OVERREADING)
+    if route == "netdef":
+        source, flags = tmp_path / "net.yaml", []
+        layers = f"layers:\n  a: copied(x)\n  y: copied(past={past})\n"
+        source.write_text(f"netdef: 1\nplugins: [mine.py]\ninputs: {{x: [8]}}\n{layers}outputs: [y]\n")
+    else:
+        from tests.compiler.onnx.models import model
+
+        source, flags = tmp_path / "net.onnx", ["--set", f"onnx_plugins={tmp_path / 'mine.py'}"]
+        nodes = f"a = custom.copied(x) y = custom.copied<past={past}>(a)"
+        source.write_bytes(model(f"(float[1,8] x) => (float[1,8] y) {{ {nodes} }}").SerializeToString())
+    code, said, path = build(source, "--precision", "fp32", *flags)
+    assert (code, path.exists()) == (0, True), said
+    assert ("reads memory that it has not written, so y may be" in said) == bool(past), said
+
+
+def test_an_onnx_engine_that_does_not_run_is_refused(build, tmp_path, monkeypatch):
+    from tests.compiler.onnx.models import classifier
+
+    def cut_short(*arguments):
+        engine = whole(*arguments)
+        return replace(engine, plan=engine.plan[:100])
+
+    whole = building.build_config
+    monkeypatch.setattr(building, "build_config", cut_short)
+    (tmp_path / "net.onnx").write_bytes(classifier().SerializeToString())
+    code, said, path = build(tmp_path / "net.onnx", "--set", "task=classify")
+    assert (code, path.exists()) == (1, False), said
+    assert "the new engine does not run" in said

@@ -10,7 +10,7 @@ from trtx.compiler.backend import Backend
 from trtx.compiler.building import build_config, prepare
 from trtx.formats import files
 from trtx.formats.manifest import Engine
-from trtx.frontend.checking import build_checked, check_without_reference
+from trtx.frontend.checking import build_checked, check_without_reference, warn_of_unwritten_memory
 from trtx.frontend.resolving import Resolved, resolve
 
 log = logging.getLogger(__name__)
@@ -51,4 +51,6 @@ def build_resolved(resolved: Resolved, backend: Backend, output: Path | None, ch
             log.info("not checked: --target runs nothing here")
     else:
         engine = build_checked(resolved, prepare(resolved.config, backend, output), backend, check)
+    if check and backend.driver is not None:
+        warn_of_unwritten_memory(engine, backend.driver)
     return engine if output is None else engine.save(output)

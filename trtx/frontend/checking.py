@@ -17,6 +17,7 @@ from trtx.compiler.model import Model
 from trtx.errors import CheckError, TrtxError
 from trtx.formats.manifest import Engine
 from trtx.frontend.resolving import Resolved
+from trtx.nvidia.cuda import Driver
 from trtx.nvidia.plugins import PluginCall, built_in
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,25 @@ def check_without_reference(engine: Engine, device: int) -> None:
             else "FP16 may overflow: build in FP32, or build from the checkpoint, which can be probed",
         )
     log.info("checked only for NaN, since an ONNX model has no reference")
+
+
+def warn_of_unwritten_memory(engine: Engine, driver: Driver) -> None:
+    """Warns of an engine that is right only while its scratch memory holds no NaN."""
+    from trtx.analysis.check.scratch import outputs_from_unwritten_memory  # which imports the runtime
+
+    try:
+        changed = outputs_from_unwritten_memory(engine, driver)
+    except (UncheckedError, CheckError) as reason:
+        level = logging.WARNING if isinstance(reason, CheckError) else logging.DEBUG
+        log.log(level, "not checked for reads of unwritten memory: %s", reason)
+        return
+    if changed:
+        log.warning(
+            "this engine reads memory that it has not written, so %s may be NaN or wrong on some frames. "
+            "If it has a plugin of your own, check that kernel's bounds. Otherwise build again, or in FP32: "
+            "TensorRT does this in some builds of a model whose channel counts are no multiple of 8",
+            " and ".join(changed),
+        )
 
 
 def _check(

@@ -184,7 +184,8 @@ def _propagate(steps: Steps, padded: dict[str, Padded]) -> Padded | None:
         if x.name in sources:
             inputs.append(_reorder(steps, padded[x.name], channels))
         elif x.shape[1] == node.shape[1] and (value := _constant_value(rewrite.source, x)):
-            inputs.append(steps.constant(rewrite.values[value.name].reshape(x.shape)[:, channels]))
+            shape = [dims.fixed(size, "a weight's size") for size in x.shape]
+            inputs.append(steps.constant(rewrite.values[value.name].reshape(shape)[:, channels]))
         else:
             inputs.append(rewrite.nodes[x.name])
     return _widen(rewrite, node, channels, inputs)

@@ -55,7 +55,7 @@ class Context:
     def __init__(
         self, plan: Plan, shapes: Mapping[str, tuple[int, ...]], scratch: Memory, stream: Stream
     ) -> None:
-        self._owners = (plan, scratch)
+        self._plan, self.scratch = plan, scratch  # which must outlive the context
         manifest, profile = plan.manifest, plan.manifest.profile_for(shapes)
         context = nvinfer.create_context(plan.engine, scratch.pointer)
         if context is None or (
