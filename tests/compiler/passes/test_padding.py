@@ -118,6 +118,18 @@ def test_fp32_is_left_alone():
     assert passes.pad_channels(graph) is graph
 
 
+def test_only_the_fp16_part_of_an_int8_network_is_padded(rtx):
+    lines = ["a: CBR(x, c=5)", "b: CBR(cat(x, a), c=13)", "c: CBR(c=11)", "y: Conv(cat(b, c), c=8)"]
+    built = written(SHAPE, *lines, precision="fp16")
+    graph = passes.quantize(passes.to_int8(passes.to_half(built.graph), ["a", "b", "c"]), None)
+    padded = passes.pad_channels(graph)
+    read = [(node.dtype, padded[node.inputs[0]].shape[1]) for node in convolutions(padded)]
+    assert [width for dtype, width in read if dtype == "int8"] == [24]
+    assert [width for dtype, width in read if dtype == "float16"] == [16, 24, 16]
+    assert_padding_changes_no_value(graph, noise(built))
+    assert any("#padded" in layer.name for layer in make_engine(built, padded, rtx).manifest.layers)
+
+
 def test_the_padding_is_finite_after_a_function_that_has_no_value_at_zero():
     built = written(SHAPE, "a: log(Conv(x, c=5, bias=true))", "y: Conv(cat(x, a), c=8)")
     graph = passes.to_half(built.graph)

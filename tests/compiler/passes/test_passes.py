@@ -4,14 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.passes.comparing import assert_every_name_keeps_its_value
-from tests.primitives import (
-    HEADS,
-    assert_close,
-    case,
-    noise,
-    randomised,
-    written,
-)
+from tests.primitives import HEADS, assert_close, case, noise, randomised, written
 from trtx import TrtxError, reference
 from trtx.compiler import config, model, passes
 from trtx.compiler.backend import Backend
